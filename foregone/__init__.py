@@ -1,0 +1,1 @@
+"""Had a language model settled on its answer before it reasoned?"""

@@ -1,0 +1,161 @@
+"""The three verbs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from foregone.engine.caches import TreeCache
+from foregone.engine.chat import Chat
+from foregone.engine.decoding import Decoder, Row
+from foregone.engine.hardware import free_bytes, is_out_of_memory
+from foregone.engine.model import Model
+from foregone.engine.requests import LowRank, Reply, Request
+from foregone.engine.tree import Tree
+from foregone.errors import UserError
+
+T = TypeVar("T")
+
+
+class Engine:
+    def __init__(self, model: Model, chat: Chat, batch_size: int = 64) -> None:
+        self.model, self.chat = model, chat
+        self.batch_size = batch_size
+        self.chunk_tokens = 384 if model.device.type == "cpu" else 2048
+        self.cache_bytes = free_bytes(model.device) // 2
+
+    @torch.inference_mode()
+    def generate(
+        self, requests: Sequence[Request], adapter: LowRank | None = None
+    ) -> Iterator[tuple[int, Reply]]:
+        """Yield (index of the request, reply) as each ends. Continuations are scored on the way."""
+        self._check_lengths(requests)
+        rows = [Row(i, request) for i, request in enumerate(requests)]
+        yield from self._until_done(len(rows), lambda left: self._generate([rows[i] for i in left], adapter))
+
+    def score(self, requests: Sequence[Request], adapter: LowRank | None = None) -> list[list[float]]:
+        """The log-probability of each request's continuations, in the order given."""
+        replies = dict(self.generate(requests, adapter))
+        return [replies[i].logprobs for i in range(len(requests))]
+
+    @torch.inference_mode()
+    def capture(self, requests: Sequence[Request], layers: Sequence[int]) -> list[dict[int, Tensor]]:
+        """For each request, layer -> its float32 resid_PD at the request's positions."""
+        self._check_lengths(requests)
+        found = dict(self._until_done(len(requests), lambda left: self._capture(requests, left, layers)))
+        return [found[i] for i in range(len(requests))]
+
+    def _check_lengths(self, requests: Sequence[Request]) -> None:
+        for request in requests:
+            length = len(request.ids) + max(map(len, request.continuations), default=0)
+            if length > self.model.context:
+                raise UserError(
+                    f"A prompt of {length} tokens does not fit {self.model.name}, whose context is "
+                    f"{self.model.context} tokens. Shorten it or use a model with a longer context."
+                )
+
+    def _until_done(
+        self, count: int, one_pass: Callable[[list[int]], Iterator[tuple[int, T]]]
+    ) -> Iterator[tuple[int, T]]:
+        """Repeat passes over what is left, with half the batch after running out of memory."""
+        left = set(range(count))
+        while left:
+            try:
+                for index, result in one_pass(sorted(left)):
+                    left.remove(index)
+                    yield index, result
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                if self.batch_size == self.chunk_tokens == 1:
+                    raise UserError(f"{self.model.name} runs out of memory on a single row.") from error
+                self.batch_size = max(1, self.batch_size // 2)
+                self.chunk_tokens = max(1, self.chunk_tokens // 2)
+
+    def _chunks(self, cache: TreeCache) -> Iterator[slice]:
+        for start in range(0, len(cache.tree), self.chunk_tokens):
+            stop = min(start + self.chunk_tokens, len(cache.tree))
+            cache.advance(start, stop)
+            yield slice(start, stop)
+
+    def _generate(self, rows: list[Row], adapter: LowRank | None) -> Iterator[tuple[int, Reply]]:
+        # A continuation's last token is only read, never fed.
+        tree = Tree(
+            [
+                ([*row.request.ids, *tail], row.request.edits)
+                for row in rows
+                for tail in [row.ids, *(c[:-1] for c in _unscored(row))]
+            ]
+        )
+        paths = iter(tree.paths)
+        reads = defaultdict(list)  # node -> (row's sums, which continuation, token that follows)
+        ready = defaultdict(list)  # node -> rows that wait for nothing after it
+        waiting: dict[int, int] = defaultdict(int)  # node -> how many rows decode from it
+        for row in rows:
+            prompt = next(paths)
+            sums, last = [0.0] * len(_unscored(row)), prompt[-1]
+            for which, continuation in enumerate(_unscored(row)):
+                path = next(paths)
+                last = max(last, path[-1])
+                for node, token in zip(path[len(prompt) - 1 :], continuation, strict=True):
+                    reads[node].append((sums, which, token))
+            ready[last].append((row, prompt, sums))
+            if not row.done(self.model.context):
+                waiting[prompt[-1]] += 1
+
+        cache, held = TreeCache(tree), {}
+        decoder = Decoder(self.model, adapter, min(self.batch_size, len(rows)), self.cache_bytes)
+        for chunk in self._chunks(cache):
+            nodes = [n for n in range(chunk.start, chunk.stop) if n in reads or n in waiting]
+            logits_PV = self.model.logits(
+                tree.tokens[chunk],
+                tree.positions[chunk],
+                cache,
+                [n - chunk.start for n in nodes],
+                tree.edits(chunk.start, chunk.stop),
+                adapter,
+            )
+            for node, logits_V in zip(nodes, logits_PV, strict=True):
+                if node in waiting:
+                    held[node] = logits_V
+                if node in reads:
+                    logprobs = logits_V.log_softmax(-1)[[token for _, _, token in reads[node]]].tolist()
+                    for (sums, which, _), logprob in zip(reads[node], logprobs, strict=True):
+                        sums[which] += logprob
+            for node in range(chunk.start, chunk.stop):
+                for row, prompt, sums in ready.get(node, ()):
+                    row.logprobs = row.logprobs or sums
+                    if row.done(self.model.context):
+                        yield row.reply()
+                        continue
+                    waiting[prompt[-1]] -= 1
+                    logits_V = held[prompt[-1]] if waiting[prompt[-1]] else held.pop(prompt[-1])
+                    yield from decoder.join(row, logits_V, cache.path(prompt))
+        del cache
+        while decoder.rows:
+            yield from decoder.step()
+
+    def _capture(
+        self, requests: Sequence[Request], left: list[int], layers: Sequence[int]
+    ) -> Iterator[tuple[int, dict[int, Tensor]]]:
+        def needed(request: Request) -> Sequence[int]:
+            edited = (p for edit in request.edits for p in edit.positions)
+            return request.ids[: max([*request.positions, *edited]) + 1]
+
+        tree = Tree([(needed(requests[i]), requests[i].edits) for i in left])
+        wanted = [path[list(requests[i].positions)].tolist() for i, path in zip(left, tree.paths, strict=True)]
+        slots = {node: slot for slot, node in enumerate(sorted({n for nodes in wanted for n in nodes}))}
+        cache, parts = TreeCache(tree), []
+        for chunk in self._chunks(cache):
+            at = [n - chunk.start for n in range(chunk.start, chunk.stop) if n in slots]
+            edits = tree.edits(chunk.start, chunk.stop)
+            parts.append(self.model.residuals(tree.tokens[chunk], tree.positions[chunk], cache, at, edits, layers))
+        resid = {layer: torch.cat([part[layer] for part in parts]) for layer in layers}
+        for i, nodes in zip(left, wanted, strict=True):
+            yield i, {layer: resid[layer][[slots[n] for n in nodes]] for layer in layers}
+
+
+def _unscored(row: Row) -> Sequence[Sequence[int]]:
+    return () if row.logprobs else row.request.continuations

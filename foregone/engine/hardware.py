@@ -1,0 +1,51 @@
+"""What this machine can do: device, memory and number format."""
+
+import warnings
+
+import psutil
+import torch
+
+from foregone.errors import UserError
+
+
+def choose_device(name: str | None = None) -> torch.device:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if name in (None, "auto"):
+        return accelerator or torch.device("cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise UserError(f"--device {name} is not a device. Give cpu, cuda, cuda:N or mps.") from error
+    if device.type != "cpu" and (accelerator is None or accelerator.type != device.type):
+        raise UserError(f"--device {name} is not available on this machine. Use --device cpu.")
+    return device
+
+
+def fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type == "cpu":
+        return any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
+    return True
+
+
+def choose_dtype(device: torch.device, name: str | None = None) -> str:
+    """Never float16, which Gemma-3's activations overflow."""
+    if name == "bfloat16" and not fast_bfloat16(device):
+        warnings.warn("This device has no bfloat16 instructions: float32 is many times faster.", stacklevel=2)
+    return name or ("bfloat16" if fast_bfloat16(device) else "float32")
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
+    return psutil.virtual_memory().available
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    # Only CUDA has an error class for it.
+    return isinstance(error, torch.OutOfMemoryError) or any(
+        words in str(error) for words in ("out of memory", "can't allocate memory")
+    )

@@ -1,0 +1,82 @@
+"""Token sequences merged into a prefix tree, so that what they share is computed once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from foregone.engine.requests import Edit
+
+Nodes = NDArray[np.int64]
+
+
+class Tree:
+    """Nodes are numbered depth first, so node k is q or its ancestor exactly when k <= q < end[k].
+
+    An edit is part of a token's identity: sequences part at the first position edited differently.
+    """
+
+    def __init__(self, sequences: Sequence[tuple[Sequence[int], Sequence[Edit]]]) -> None:
+        variants: dict[tuple[int, ...], int] = {}
+        keys = [_key(ids, edits, variants) for ids, edits in sequences]
+        self.paths: list[Nodes] = [np.empty(0, np.int64)] * len(keys)
+        """The nodes of each sequence, in the order given."""
+        tokens: list[int] = []
+        positions: list[int] = []
+        edited: list[tuple[int, Edit, int]] = []
+        order = sorted(range(len(keys)), key=lambda i: keys[i].tobytes())
+        last_key = last_path = np.empty(0, np.int64)
+        for i in order:
+            ids, edits = sequences[i]
+            overlap = min(len(ids), len(last_key))
+            differing = np.flatnonzero(keys[i][:overlap] != last_key[:overlap])
+            shared = int(differing[0]) if len(differing) else overlap
+            path = np.concatenate([last_path[:shared], len(tokens) + np.arange(len(ids) - shared)])
+            tokens += ids[shared:]
+            positions += range(shared, len(ids))
+            edited += [(path[p], e, row) for e in edits for row, p in enumerate(e.positions) if p >= shared]
+            self.paths[i] = last_path = path
+            last_key = keys[i]
+        self.tokens = np.array(tokens, np.int64)
+        self.positions = np.array(positions, np.int64)
+        self.end = np.zeros(len(tokens), np.int64)
+        for path in self.paths:
+            self.end[path] = np.maximum(self.end[path], path[-1] + 1)
+        self._edited = edited
+        self._edited_nodes = np.array([node for node, _, _ in edited], np.int64)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def visible(self, queries: Nodes, keys: Nodes, window: int | None = None) -> Tensor:
+        """Which keys each query may attend to, as a mask_QK."""
+        mask_QK = (keys <= queries[:, None]) & (queries[:, None] < self.end[keys])
+        if window is not None:
+            mask_QK &= self.positions[queries][:, None] - self.positions[keys] < window
+        return torch.from_numpy(mask_QK)
+
+    def edits(self, start: int, stop: int) -> list[Edit]:
+        """The edits on nodes start..stop, with positions counted from `start`."""
+        rows: dict[Edit, list[tuple[int, int]]] = {}
+        for i in np.flatnonzero((start <= self._edited_nodes) & (self._edited_nodes < stop)):
+            node, edit, row = self._edited[i]
+            rows.setdefault(edit, []).append((int(node) - start, row))
+        return [
+            Edit(edit.layer, [at for at, _ in hits], edit.vectors_PD[[row for _, row in hits]], edit.combine)
+            for edit, hits in rows.items()
+        ]
+
+
+def _key(ids: Sequence[int], edits: Sequence[Edit], variants: dict[tuple[int, ...], int]) -> Nodes:
+    """The ids, with each edited token given a negative number that stands for that token and edit."""
+    if not ids:
+        raise ValueError("A request needs at least one token.")
+    key = np.array(ids, np.int64)
+    for edit in edits:
+        for position in edit.positions:
+            if not 0 <= position < len(ids):
+                raise ValueError(f"An edit at position {position} lies outside the {len(ids)} tokens.")
+            key[position] = variants.setdefault((int(key[position]), id(edit)), -1 - len(variants))
+    return key
