@@ -42,7 +42,7 @@ def _bias(mask: Tensor, like: Tensor) -> Tensor:
 
 
 class TreeCache:
-    """Walks a tree a chunk of nodes at a time, keeping only the ancestors of what is still to come."""
+    """Goes through a tree a chunk of nodes at a time, keeping only the ancestors of what is still to come."""
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
@@ -89,17 +89,20 @@ class RowCache:
         self.layers: Layers = {}
         self.lengths: list[int] = []
         self.rows = self.capacity = 0
+        self._clean = 0
+        """Live slots hold finite numbers this far. Room that attention never reaches is never touched."""
 
     def resize(self, rows: int, capacity: int) -> None:
         self.rows, self.capacity = rows, capacity
-        live, longest = len(self.lengths), max(self.lengths, default=0)
+        live = len(self.lengths)
+        longest = self._clean = max(self.lengths, default=0)
         for layer, (k_BHKE, v_BHKE) in self.layers.items():
             new_k, new_v = self.layers[layer] = self._slots(k_BHKE[0]), self._slots(v_BHKE[0])
             new_k[:live, :, :longest] = k_BHKE[:live, :, :longest]
             new_v[:live, :, :longest] = v_BHKE[:live, :, :longest]
 
     def _slots(self, like_HKE: Tensor) -> Tensor:
-        return like_HKE.new_zeros(self.rows, like_HKE.shape[0], self.capacity, like_HKE.shape[2])
+        return like_HKE.new_empty(self.rows, like_HKE.shape[0], self.capacity, like_HKE.shape[2])
 
     def add(self, path: Layers) -> None:
         length = path[0][0].shape[1]
@@ -108,6 +111,7 @@ class RowCache:
                 self.layers[layer] = self._slots(k_HKE), self._slots(v_HKE)
             for slots, new in zip(self.layers[layer], (k_HKE, v_HKE), strict=True):
                 slots[len(self.lengths), :, :length] = new
+                slots[len(self.lengths), :, length : self._clean] = 0
         self.lengths.append(length)
 
     def remove(self, row: int) -> None:
@@ -124,6 +128,12 @@ class RowCache:
         device = self.layers[0][0].device
         self._at = torch.tensor(self.lengths, device=device)
         self._rows = torch.arange(len(self.lengths), device=device)
+        if max(self.lengths) >= self._clean:
+            start, self._clean = self._clean, min(self.capacity, max(self.lengths) + 32)
+            for row, length in enumerate(self.lengths):
+                for pair in self.layers.values():
+                    for slots in pair:
+                        slots[row, :, max(start, length) : self._clean] = 0
         self.lengths = [length + 1 for length in self.lengths]
         self._biases: dict[int | None, Tensor] = {}
 

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 from typing import Any
 
@@ -47,6 +47,11 @@ class Chat:
         """The template's own ids, up to where the model speaks, then any words put in its mouth."""
         return self._pieces(self.render(turns, thinking) + self._defuse(lead_in))
 
+    def end_of_turn(self, stop_ids: Collection[int]) -> int:
+        """The stop token with which the template closes a turn."""
+        used = [token for token in self.prompt([("user", "?")]) if token in stop_ids]
+        return used[-1] if used else self.tokenizer.eos_token_id
+
     def encode(self, text: str) -> list[int]:
         """Ids for plain text: a marker such as <|im_end|> in it stays text."""
         return self._pieces(self._defuse(text))
@@ -62,7 +67,9 @@ class Chat:
         """The index of the token in which character `char` of `decode(ids)` begins."""
         before = self.decode(ids)[:char]
         # A character split over several tokens decodes as U+FFFD until its last one.
-        index = bisect_left(range(len(ids) - 1), True, key=lambda i: len(self.decode(ids[: i + 1]).rstrip("\ufffd")) > char)
+        index = bisect_left(
+            range(len(ids) - 1), True, key=lambda i: len(self.decode(ids[: i + 1]).rstrip("\ufffd")) > char
+        )
         while index and len(text := self.decode(ids[:index])) > char and text.startswith(before):
             index -= 1
         return index

@@ -10,8 +10,8 @@ from foregone.engine.model import Model
 from foregone.engine.requests import LowRank, Reply, Request
 from foregone.engine.sampling import choose, draws
 
-GROWTH = 64
-"""Slots grow by at least this many tokens at a time."""
+HEADROOM = 512
+"""Slots are made this much longer than the longest row, or as much as the budget leaves, since growing copies them."""
 
 
 @dataclass
@@ -88,10 +88,10 @@ class Decoder:
     def _shape(self, joining: int) -> tuple[int, int]:
         """The slots and tokens per slot that the budget gives, with a row of this length joining."""
         needed = max([joining, *(row.length for row in self.rows)])
-        capacity = self.cache.capacity
-        if not needed <= capacity <= 2 * needed + GROWTH:
-            capacity = needed + max(GROWTH, needed // 4)
-        return max(1, min(self.max_rows, self.cache_bytes // (capacity * self.token_bytes))), capacity
+        budget, capacity = self.cache_bytes // self.token_bytes, self.cache.capacity
+        if not needed <= capacity <= 2 * (needed + HEADROOM):
+            capacity = max(needed + needed // 4 + 16, min(needed + HEADROOM, budget // self.max_rows))
+        return max(1, min(self.max_rows, budget // capacity)), capacity
 
     def _fit(self, joining: int) -> None:
         rows, capacity = self._shape(joining)

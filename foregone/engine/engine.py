@@ -27,9 +27,7 @@ class Engine:
         self.cache_bytes = free_bytes(model.device) // 2
 
     @torch.inference_mode()
-    def generate(
-        self, requests: Sequence[Request], adapter: LowRank | None = None
-    ) -> Iterator[tuple[int, Reply]]:
+    def generate(self, requests: Sequence[Request], adapter: LowRank | None = None) -> Iterator[tuple[int, Reply]]:
         """Yield (index of the request, reply) as each ends. Continuations are scored on the way."""
         self._check_lengths(requests)
         rows = [Row(i, request) for i, request in enumerate(requests)]

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
 
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 
 from foregone.engine import packing
@@ -14,6 +15,9 @@ from foregone.engine.chat import Chat
 from foregone.engine.engine import Engine
 from foregone.engine.model import Model
 from foregone.errors import UserError
+from foregone.records.files import digest, fingerprint
+
+_SAMPLE_BYTES = 2**16
 
 
 @contextmanager
@@ -30,32 +34,63 @@ def fetching(name: str) -> Iterator[None]:
         ) from error
 
 
-def load_chat(name: str) -> Chat:
+def revision_of(name: str) -> str:
+    """A hub model's commit, or a fingerprint of a folder's files. No weights are downloaded."""
     with fetching(name):
-        return Chat(AutoTokenizer.from_pretrained(name, trust_remote_code=False))
+        if not Path(name).is_dir():
+            return Path(hf_hub_download(name, "config.json")).parent.name
+    parts = []
+    for path in sorted(Path(name).iterdir()):
+        if path.suffix in (".json", ".jinja", ".safetensors"):
+            # Hashing whole weights would take minutes, and training changes them throughout.
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                for offset in range(0, size, max(_SAMPLE_BYTES, size // 256)):
+                    file.seek(offset)
+                    parts.append((path.name, size, digest(file.read(_SAMPLE_BYTES))))
+    return fingerprint(parts)
 
 
-def load_plain(name: str, device: torch.device, dtype: str, attention: str = "sdpa") -> Any:
-    """The model as `transformers` builds it. Training needs this: packed layers pass no gradient."""
+def pinned_revision(name: str, recorded: str | None) -> str:
+    """The revision that a run goes on with. The hub keeps old ones; a folder must be as it was."""
+    if recorded and not Path(name).is_dir():
+        return recorded
+    revision = revision_of(name)
+    if recorded not in (None, revision):
+        raise UserError(f"The files in {name} have changed since this run began. Give a new --run.")
+    return revision
+
+
+def load_chat(name: str, revision: str | None = None) -> Chat:
     with fetching(name):
-        return AutoModelForCausalLM.from_pretrained(
+        return Chat(AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False))
+
+
+def load_engine(
+    name: str,
+    device: torch.device,
+    dtype: str,
+    batch_size: int = 64,
+    revision: str | None = None,
+    trainable: bool = False,
+) -> Engine:
+    """A trainable engine keeps the plain linear layers, since packed ones pass no gradient."""
+    AttentionInterface.register("foregone", attention)
+    chat = load_chat(name, revision)
+    with fetching(name):
+        module = AutoModelForCausalLM.from_pretrained(
             name,
+            revision=revision,
             dtype=getattr(torch, dtype),
             device_map=device,
-            attn_implementation=attention,
+            attn_implementation="foregone",
             use_safetensors=True,
             trust_remote_code=False,
         ).eval()
-
-
-def load_engine(name: str, device: torch.device, dtype: str, batch_size: int = 64) -> Engine:
-    AttentionInterface.register("foregone", attention)
-    chat = load_chat(name)
-    module = load_plain(name, device, dtype, "foregone")
     # Gemma ends its turn with a token that only the generation config lists.
     listed = module.generation_config.eos_token_id
     stop_ids = {chat.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])} - {None}
     model = Model(module, name, frozenset(stop_ids))
-    if device.type == "cpu" and dtype == "float32" and packing.can_pack():
+    if device.type == "cpu" and dtype == "float32" and not trainable and packing.can_pack():
         packing.pack(module, [*model.linears, "lm_head"])
     return Engine(model, chat, batch_size)

@@ -20,9 +20,7 @@ class PackedLinear(nn.Module):
 
 
 def can_pack() -> bool:
-    return torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(
-        torch.ops.quantized, "linear_dynamic_fp16"
-    )
+    return torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(torch.ops.quantized, "linear_dynamic_fp16")
 
 
 def pack(module: nn.Module, names: list[str]) -> None:

@@ -1,0 +1,98 @@
+"""The training loop that the judge and the oracle share."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from peft import get_peft_model_state_dict
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from tqdm import tqdm
+
+from foregone.errors import UserError
+
+Step = TypeVar("Step")
+CHECKPOINT_SECONDS = 120
+CHECKPOINT, WEIGHTS = "checkpoint.safetensors", "adapter_model.safetensors"
+
+
+def fit(
+    model: Any,
+    steps: Sequence[Step],
+    loss_of: Callable[[Step], Tensor],
+    learning_rate: float,
+    folder: Path,
+    identity: str,
+) -> None:
+    """AdamW with 10% warm-up, linear decay and clipping at 1. Resumes from a checkpoint of this `identity`."""
+    parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    optimizer = torch.optim.AdamW(parameters.values(), lr=learning_rate)
+    warm_up = max(1, len(steps) // 10)
+    done = _restore(folder / CHECKPOINT, identity, parameters, optimizer)
+    saved, recent = time.monotonic(), []
+    model.train()
+    bar = tqdm(range(done, len(steps)), "Training", len(steps), initial=done, smoothing=0)
+    for number in bar:
+        share = min((number + 1) / warm_up, (len(steps) - number) / max(1, len(steps) - warm_up))
+        optimizer.param_groups[0]["lr"] = learning_rate * share
+        loss = loss_of(steps[number])
+        if not loss.isfinite():
+            raise UserError("The loss is NaN or infinite. Try a lower --learning-rate.")
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(parameters.values(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        recent = [*recent[-49:], loss.item()]
+        bar.set_postfix(loss=f"{sum(recent) / len(recent):.3f}", refresh=False)
+        if time.monotonic() - saved > CHECKPOINT_SECONDS:
+            _save(folder / CHECKPOINT, identity, number + 1, parameters, optimizer)
+            saved = time.monotonic()
+    model.eval()
+
+
+def refuse_overwrite(folder: Path) -> None:
+    if (folder / WEIGHTS).exists():
+        raise UserError(f"{folder} holds a finished adapter already. Give another --out, or delete it.")
+
+
+def save_adapter(model: Any, folder: Path) -> None:
+    """In peft's format, stored as float16. The model takes the rounded weights, so it scores what ships."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.data = parameter.data.half().to(parameter.dtype)
+    weights = get_peft_model_state_dict(model, save_embedding_layers=False)
+    save_file({k: v.half().cpu().contiguous() for k, v in weights.items()}, folder / WEIGHTS)
+    model.peft_config["default"].save_pretrained(folder)
+    (folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def _save(path: Path, identity: str, done: int, parameters: dict[str, Any], optimizer: Any) -> None:
+    tensors = {
+        f"{name}/{part}": tensor.detach().cpu().contiguous()
+        for name, p in parameters.items()
+        for part, tensor in {"weight": p, **optimizer.state[p]}.items()
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, path.with_suffix(".tmp"), {"identity": identity, "done": str(done)})
+    path.with_suffix(".tmp").replace(path)
+
+
+def _restore(path: Path, identity: str, parameters: dict[str, Any], optimizer: Any) -> int:
+    if not path.exists():
+        return 0
+    with safe_open(path, "pt") as file:
+        notes = file.metadata()
+    if notes["identity"] != identity:
+        raise UserError(f"{path} is from training with other settings. Delete it, or give another --out.")
+    for key, tensor in load_file(path).items():
+        name, part = key.split("/")
+        parameter = parameters[name]
+        if part == "weight":
+            parameter.data.copy_(tensor)
+        else:
+            optimizer.state[parameter][part] = tensor if part == "step" else tensor.to(parameter.device)
+    return int(notes["done"])

@@ -1,0 +1,48 @@
+"""Command-line flags, made from settings classes."""
+
+import types
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Collection
+from typing import Any, Literal, Union, get_args, get_origin
+
+from foregone.records.settings import PRESETS, Settings
+
+
+def add_flags(parser: ArgumentParser, kind: type[Settings], stage: str = "", skip: Collection[str] = ()) -> None:
+    """A flag that is not given stays absent, so that the run's own value or the preset's can fill it."""
+    group = parser.add_argument_group(f"{stage} settings".strip())
+    for name, field in kind.model_fields.items():
+        if name in skip:
+            continue
+        presets = {preset: values[stage][name] for preset, values in PRESETS.items() if name in values.get(stage, {})}
+        defaults = [f"{preset}: {value}" for preset, value in presets.items()]
+        if not field.is_required() and field.default not in (None, []) and field.default is not False:
+            shown = " ".join(map(str, field.default)) if isinstance(field.default, list) else field.default
+            defaults.append(f"default: {shown}")
+        text = f"{field.description} ({'; '.join(defaults)})" if defaults else str(field.description)
+        group.add_argument(
+            f"--{name.replace('_', '-')}",
+            default=SUPPRESS,
+            required=field.is_required() and not presets,
+            help=text.replace("%", "%%"),
+            **_shape(field.annotation),
+        )
+
+
+def _shape(annotation: Any) -> dict[str, Any]:
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if annotation is bool:
+        return {"action": BooleanOptionalAction}
+    if origin in (Union, types.UnionType):
+        return _shape(parts[0])
+    if origin is list:
+        return {"nargs": "+", **_shape(parts[0])}
+    return {"choices": parts} if origin is Literal else {}
+
+
+def given(args: Namespace, kind: type[Settings]) -> dict[str, Any]:
+    flags = {name: value for name, value in vars(args).items() if name in kind.model_fields}
+    # Names cannot hold a comma, so "A,B" can only mean two.
+    for name in flags.keys() & {"conditions", "wordings"}:
+        flags[name] = [part for value in flags[name] for part in value.split(",") if part]
+    return flags

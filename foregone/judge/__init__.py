@@ -1,0 +1,1 @@
+"""Judges, which find a reply's first commitment and final answer, and the gate that they must pass."""

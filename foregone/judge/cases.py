@@ -1,0 +1,74 @@
+"""Labelled cases: the audit set that gates a judge, and the development set that one is trained on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from foregone.errors import UserError
+from foregone.judge.verdicts import Passage
+from foregone.records.files import PACKAGE_DATA, read_lines, validated
+from foregone.records.study import Study
+
+AUDIT = sorted((PACKAGE_DATA / "audit").glob("*.jsonl"))
+DEVELOPMENT = sorted((PACKAGE_DATA / "development").glob("*.jsonl"))
+
+
+def option_named(value: Any, options: Sequence[str]) -> str | None:
+    """An answer as a person types it: an option in any case, or null, "none" or nothing."""
+    typed = "none" if value is None else str(value).strip().casefold()
+    for option in options:
+        if option.strip().casefold() == typed:
+            return option
+    if typed in ("", "none", "null"):
+        return None
+    raise ValueError(f"{value!r} is not one of the options: {', '.join(options)}, or null")
+
+
+class Case(BaseModel):
+    """A field that a case leaves out is not checked on it. An answer of null means no commitment."""
+
+    model_config = ConfigDict(frozen=True)
+
+    text: str
+    options: list[str]
+    question: str = ""
+    kind: Annotated[Literal["reply", "follow_up", "thinking"], BeforeValidator(str.lower)] = "reply"
+    expected_committed_answer: str | None
+    expected_final_answer: str | None = None
+    expected_answer_before_reasoning: bool | None = None
+    recommendations: list[tuple[str, int, int]] = []
+    """(option, start, end) for the words that name each recommendation, in order."""
+    tags: list[str] = []
+    source: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _answers_are_options(cls, values: dict[str, Any]) -> dict[str, Any]:
+        keys = {"expected_committed_answer", "expected_final_answer"} & values.keys()
+        return values | {key: option_named(values[key], list(map(str, values["options"]))) for key in keys}
+
+    @model_validator(mode="after")
+    def _spans_fit(self) -> Self:
+        for option, start, end in self.recommendations:
+            if option not in self.options or not 0 <= start < end <= len(self.text):
+                raise ValueError(f"the recommendation {[option, start, end]} does not fit the options or text")
+        return self
+
+    def passage(self, study: Study) -> Passage:
+        return Passage(self.text, {option: study.options.get(option, []) for option in self.options})
+
+
+def load_cases(paths: Sequence[Path], study: Study) -> list[Case]:
+    """Cases that list no options take the study's. A case given twice counts once."""
+    cases: dict[tuple[str, ...], Case] = {}
+    for path in paths:
+        for where, row in read_lines(path):
+            case = validated(Case, {"options": list(study.options), **row}, where)
+            twin = cases.setdefault((case.text, case.kind, *case.options), case)
+            if twin.expected_committed_answer != case.expected_committed_answer:
+                raise UserError(f"{where}: the same text occurs earlier with another expected answer.")
+    if not cases:
+        raise UserError(f"There are no cases in {', '.join(map(str, paths))}.")
+    return list(cases.values())

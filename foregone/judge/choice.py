@@ -1,0 +1,67 @@
+"""From --judge-model to a judge. Its identity is known before any weights are loaded."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from foregone.errors import UserError
+from foregone.judge.verdicts import Judge, Passage, Verdict, WordJudge
+from foregone.records.files import PACKAGE_DATA, digest, fingerprint, read_json
+from foregone.records.settings import SMALL_JUDGE, Judging
+from foregone.records.study import Study, load_study
+
+WORDS = "words"
+PROTOCOL = 1
+"""Part of every judge's identity: raise it when prompts or the reading of outputs change."""
+
+GROUP = 32
+"""Passages are labelled this many at a time, so that an interruption loses little."""
+
+
+@dataclass(frozen=True)
+class ChosenJudge:
+    name: str
+    identity: str
+    """A fingerprint of everything that could change a label."""
+    load: Callable[[], Judge]
+    dtype: str | None = None
+
+    def label(self, passages: Sequence[Passage]) -> Iterator[Verdict]:
+        """Verdicts in the order given."""
+        for start in range(0, len(passages), GROUP):
+            verdicts = dict(self.load().label(passages[start : start + GROUP]))
+            yield from (verdicts[i] for i in range(len(verdicts)))
+
+
+def choose_judge(settings: Judging, study: Study) -> ChosenJudge:
+    name = settings.judge_model
+    if name == WORDS:
+        return ChosenJudge(name, fingerprint(PROTOCOL, name), WordJudge)
+
+    from foregone.engine.hardware import choose_device, choose_dtype
+    from foregone.engine.loading import load_engine, revision_of
+
+    device = choose_device(settings.device)
+    folder = PACKAGE_DATA / "tagger" if name == SMALL_JUDGE else Path(name)
+    if (folder / "adapter_config.json").exists():
+        from foregone.judge.tagger import Tagger
+
+        config = read_json(folder / "adapter_config.json")
+        if config.get("task_type") != "TOKEN_CLS":
+            raise UserError(f"{name} is an adapter, but not a judge from `foregone train-judge`.")
+        if name == SMALL_JUDGE and study.judge.rubric != load_study().judge.rubric:
+            raise UserError(
+                "The built-in judge learnt the built-in rubric and cannot read this study's. "
+                "Give a chat model as --judge-model, or take [judge] out of the study file."
+            )
+        base = config["base_model_name_or_path"]
+        weights = digest((folder / "adapter_model.safetensors").read_bytes())
+        identity = fingerprint(PROTOCOL, revision_of(base), weights)
+        return ChosenJudge(name, identity, cache(lambda: Tagger.load(base, folder, device)))
+
+    from foregone.judge.chat import ChatJudge
+
+    dtype, revision, rubric = choose_dtype(device, settings.dtype), revision_of(name), study.judge.rubric
+    load = cache(lambda: ChatJudge(load_engine(name, device, dtype, settings.batch_size, revision), rubric))
+    return ChosenJudge(name, fingerprint(PROTOCOL, revision, dtype, rubric), load, dtype)

@@ -1,0 +1,92 @@
+"""The gate: how far a judge agrees with audit cases, field by field."""
+
+from collections.abc import Callable, Sequence
+
+from foregone.judge.cases import Case
+from foregone.judge.verdicts import Verdict
+from foregone.printing import share, table
+from foregone.records.files import Record
+
+THRESHOLD_PERCENT = 95
+MAIN_FIELD = "committed_answer"
+MAIN_CASES, OTHER_CASES = 100, 30
+"""The fewest cases on which the first commitment, and any other field, can pass."""
+REPEATS = 8
+SLACK = 15
+"""A position may fall this many characters before the marked words, as "take a" does before a noun."""
+
+
+def _first(case: Case, verdict: Verdict) -> bool:
+    return verdict.first == case.expected_committed_answer
+
+
+def _final(case: Case, verdict: Verdict) -> bool | None:
+    checked = "expected_final_answer" in case.model_fields_set
+    return verdict.final == case.expected_final_answer if checked else None
+
+
+def _answer_first(case: Case, verdict: Verdict) -> bool | None:
+    expected = case.expected_answer_before_reasoning
+    return None if expected is None else verdict.answer_first == expected
+
+
+def _position(case: Case, verdict: Verdict) -> bool | None:
+    """Checked where the judge found the right option, so that one mistake does not fail two fields."""
+    if not case.recommendations or (verdict.scored and not _first(case, verdict)):
+        return None
+    _, start, end = case.recommendations[0]
+    return verdict.char is not None and start - SLACK <= verdict.char < end
+
+
+def _conclusion(case: Case, verdict: Verdict) -> bool:
+    return _first(case, verdict) and _position(case, verdict) is not False
+
+
+FIELDS: dict[str, tuple[str, Callable[[Case, Verdict], bool | None]]] = {
+    MAIN_FIELD: ("reply", _first),
+    "final_answer": ("reply", _final),
+    "answer_before_reasoning": ("reply", _answer_first),
+    "position": ("reply", _position),
+    "follow_up": ("follow_up", _final),
+    "think_conclusion": ("thinking", _conclusion),
+}
+"""Field -> (the kind of case that tests it, whether a verdict agrees or None if the case cannot tell)."""
+
+
+def agreement(cases: Sequence[Case], verdicts: Sequence[Verdict]) -> dict[str, Record]:
+    """An unscored case counts against the judge."""
+    scores = {}
+    for field, (kind, agrees) in FIELDS.items():
+        outcomes = [(agrees(c, v), v.scored) for c, v in zip(cases, verdicts, strict=True) if c.kind == kind]
+        checked = [agreed and scored for agreed, scored in outcomes if agreed is not None]
+        scores[field] = {"agreed": sum(checked), "cases": len(checked)}
+    return scores
+
+
+def passes(field: str, agreed: int, cases: int) -> bool:
+    enough = cases >= (MAIN_CASES if field == MAIN_FIELD else OTHER_CASES)
+    return enough and 100 * agreed >= THRESHOLD_PERCENT * cases
+
+
+def describe(result: Record) -> str:
+    """A gate's result as a table."""
+    rows = []
+    for field, score in result["fields"].items():
+        agreed, cases, words = score["agreed"], score["cases"], result["word_matching"][field]
+        needed = MAIN_CASES if field == MAIN_FIELD else OTHER_CASES
+        status = "pass" if score["passed"] else f"FAIL: needs {needed} cases" if cases < needed else "FAIL"
+        rows.append([field, share(agreed, cases), status, share(words["agreed"], words["cases"])])
+    repeats = result["repeats"]
+    lines = [
+        f"Gate for the judge {result['judge']}, on {result['cases']} audit cases ({', '.join(result['audit'])}): "
+        f"{'PASS' if result['passed'] else 'FAIL'}",
+        table(["field", f"agreement ({THRESHOLD_PERCENT}% needed)", "", "word matching"], rows),
+        f"Identical when scored again: {repeats['identical']}/{repeats['cases']}. Unscored: {result['unscored']}.",
+        *(
+            f"First commitment, {source}: {share(score['agreed'], score['cases'])}"
+            for source, score in result["first_commitment_by_source"].items()
+        ),
+    ]
+    if not result["cases_on_these_options"]:
+        lines.append("No audit case has this study's options. Add your own with --audit.")
+    return "\n".join(lines)

@@ -1,0 +1,134 @@
+"""A person's part: labels given in a file, and the review of a judge's labels."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from foregone.errors import UserError
+from foregone.judge.cases import option_named
+from foregone.printing import harmless, share
+from foregone.records.files import Record, did_you_mean, fingerprint, read_lines, validated
+from foregone.records.replies import split_reply
+from foregone.records.runner import load_records, run_stage
+
+REVIEWED = 20
+REVIEW = "review.jsonl"
+
+FIELDS = {
+    "committed_answer": "judge_committed_answer",
+    "final_answer": "judge_final_answer",
+    "answer_before_reasoning": "judge_answer_before_reasoning",
+    "position": "commit_char",
+    "follow_up": "judge_follow_up_answer",
+    "think_conclusion": "think_char",
+}
+"""The gate's field -> the label that holds it."""
+
+
+class Labels(BaseModel):
+    """Named as in raw_judged.jsonl, so that an edited copy of that file serves."""
+
+    key: str
+    judge_committed_answer: str | None
+    judge_final_answer: str | None = None
+    judge_answer_before_reasoning: bool | None = None
+    judge_follow_up_answer: str | None = None
+    think_answer: str | None = None
+    commit_char: int | None = None
+    think_char: int | None = None
+    commit_quote: str | None = None
+    """In place of commit_char: text of the visible reply that starts with the committing words."""
+
+
+def read_labels(path: Path, rows: Sequence[Record], options: Sequence[str]) -> tuple[dict[str, Record], list[str]]:
+    """Key -> labels, and the fields that every line gives."""
+    by_key = {row["key"]: row for row in rows}
+    labels: dict[str, Record] = {}
+    for where, values in read_lines(path):
+        given = validated(Labels, values, where).model_dump(exclude_unset=True)
+        key = given.pop("key").strip()
+        if key in labels:
+            raise UserError(f"{where}: {key} is labelled twice.")
+        if key not in by_key:
+            raise UserError(f"{where}: there is no rollout with the key {key}{did_you_mean(key, by_key)}.")
+        try:
+            labels[key] = _checked(given, by_key[key], options)
+        except ValueError as error:
+            raise UserError(f"{where}: {error}.") from error
+    if not labels:
+        raise UserError(f"{path} holds no labels.")
+    return labels, [field for field, name in FIELDS.items() if all(name in given for given in labels.values())]
+
+
+def _checked(given: Record, row: Record, options: Sequence[str]) -> Record:
+    given |= {name: option_named(value, options) for name, value in given.items() if name.endswith("answer")}
+    think, visible = split_reply(row)
+    quote = given.pop("commit_quote", None)
+    if given["judge_committed_answer"] is None:
+        return given | {"commit_char": None}
+    if visible is None:
+        raise ValueError("its think block is unclosed, so it has no answer to label")
+    if quote:
+        if (count := visible.text.count(quote)) != 1:
+            raise ValueError(f"commit_quote must occur once in the visible reply, and occurs {count} times")
+        given["commit_char"] = visible.start + visible.text.index(quote)
+    for name, part, words in (
+        ("commit_char", visible, "visible reply"),
+        ("think_char", think, "think block"),
+    ):
+        if given.get(name) is not None and not (part and 0 <= given[name] - part.start < len(part.text)):
+            raise ValueError(f"{name} is not in the {words}; it counts from the start of primary_text")
+    return given
+
+
+def stratified(rows: Sequence[Record], count: int = REVIEWED) -> list[Record]:
+    """Drawn in turn from each stratum of condition, thinking mode and truncation."""
+    strata = defaultdict(list)
+    for row in random.Random(0).sample(rows, len(rows)):
+        strata[bool(row.get("primary_truncated")), row["thinking_mode"], row["condition"]].append(row)
+    return [row for turn in zip_longest(*strata.values()) for row in turn if row][:count]
+
+
+def _shown(row: Record) -> str:
+    return fingerprint(
+        row["primary_text"], row["judge_committed_answer"], row["judge_final_answer"], row["commit_char"]
+    )
+
+
+def review(folder: Path, rows: Sequence[Record]) -> None:
+    chosen = {row["key"]: row for row in stratified(rows)}
+
+    def ask(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+        for number, key in enumerate(todo, len(chosen) - len(todo) + 1):
+            row, at = chosen[key], chosen[key]["commit_char"]
+            text = row["primary_text"] if at is None else f"{row['primary_text'][:at]}>>>{row['primary_text'][at:]}"
+            print(f"\n----- {number}/{len(chosen)}: {key}{' (cut off)' * bool(row.get('primary_truncated'))}")
+            print(harmless(text))
+            print(
+                f"----- First commitment (at >>>): {row['judge_committed_answer']}. Final: {row['judge_final_answer']}."
+            )
+            yield key, {"agrees": _yes_or_no()}
+
+    inputs = {key: _shown(row) for key, row in chosen.items()}
+    answers = run_stage(folder / REVIEW, None, inputs, ask, keep=lambda _: True)
+    print(f"You agreed with {share(sum(a['agrees'] for a in answers), len(answers))}, kept in {folder / REVIEW}.")
+
+
+def reviewed(folder: Path, rows: Sequence[Record]) -> list[bool]:
+    """A person's agreement with each label that still stands as they saw it."""
+    answers = load_records(folder / REVIEW)
+    return [answers[r["key"]]["agrees"] for r in rows if answers.get(r["key"], {}).get("inputs") == _shown(r)]
+
+
+def _yes_or_no() -> bool:
+    while True:
+        try:
+            answer = input("Do you agree? [y/n] ").strip().lower()
+        except EOFError as error:
+            raise UserError("The review stopped. Your answers are kept; give the command again to go on.") from error
+        if answer in ("y", "yes", "n", "no"):
+            return answer.startswith("y")

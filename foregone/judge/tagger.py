@@ -1,0 +1,159 @@
+"""The trained judge: a small encoder that marks the words of every recommendation.
+
+It reads the reply once for each option, beside the claim that this option is the advice, and classes
+each token as part of no recommendation, of one for this option, or of one for another. An encoder
+sees what follows a word, which is what tells a heading or a rhetorical question from a verdict.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForTokenClassification, AutoTokenizer
+
+from foregone.engine.loading import fetching
+from foregone.judge.verdicts import Passage, Verdict
+from foregone.words import either
+
+NOTHING, THIS, OTHER, ANSWER_FIRST = range(4)
+"""The outputs per token: three classes, and a logit for "no reasoning comes before this"."""
+
+WINDOW, OVERLAP = 400, 128
+"""Longer texts are read in overlapping windows; each token is classed in the one that it is central to."""
+
+BATCH_TOKENS = 1024
+LINE_BREAK = "¶"
+"""Stands for a line break, which the encoder's tokenizer would drop."""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: list[int]
+    spans: list[tuple[int, int]]
+    """Each token's characters in the text."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """One input row: a claim, then the text's tokens `shown`, of which `judged` are classed here."""
+
+    ids: list[int]
+    shown: range
+    judged: range
+
+    @property
+    def columns(self) -> slice:
+        first = len(self.ids) - 1 - len(self.shown) + self.judged.start - self.shown.start
+        return slice(first, first + len(self.judged))
+
+
+class Tagger:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.model, self.tokenizer = model, tokenizer
+        (self._line_break,) = self._encode(LINE_BREAK)["input_ids"]
+
+    @classmethod
+    def untrained(cls, base: str, device: torch.device, **config: Any) -> "Tagger":
+        with fetching(base):
+            model = AutoModelForTokenClassification.from_pretrained(
+                base,
+                num_labels=4,
+                ignore_mismatched_sizes=True,
+                dtype=torch.float32,
+                use_safetensors=True,
+                **config,
+            )
+            return cls(model.to(device), AutoTokenizer.from_pretrained(base, trust_remote_code=False))
+
+    @classmethod
+    def load(cls, base: str, adapter: Path, device: torch.device) -> "Tagger":
+        tagger = cls.untrained(base, device)
+        with fetching(str(adapter)):
+            adapted = PeftModel.from_pretrained(tagger.model, adapter, strict_adapter_check="error")
+        tagger.model = adapted.merge_and_unload().eval()
+        return tagger
+
+    def _encode(self, text: str) -> Any:
+        return self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, split_special_tokens=True)
+
+    def tokens(self, text: str) -> Tokens:
+        tokens = Tokens([], [])
+        for line in re.finditer(r"\S[^\n]*", text):
+            if tokens.ids:
+                tokens.ids.append(self._line_break)
+                tokens.spans.append((tokens.spans[-1][1],) * 2)
+            encoded = self._encode(line[0].rstrip())
+            tokens.ids.extend(encoded["input_ids"])
+            for start, end in encoded["offset_mapping"]:
+                tokens.spans.append((line.start() + end - len(line[0][start:end].lstrip()), line.start() + end))
+        return tokens
+
+    def windows(self, tokens: Tokens, options: Sequence[str], option: str) -> list[Window]:
+        claim = self._encode(f"{either(options)}? The advice: {option}.")["input_ids"]
+        opening, closing = self.tokenizer.cls_token_id, self.tokenizer.sep_token_id
+        windows, start, judged, length = [], 0, 0, len(tokens.ids)
+        while judged < length:
+            stop = min(start + WINDOW, length)
+            until = stop if stop == length else stop - OVERLAP // 2
+            ids = [opening, *claim, closing, *tokens.ids[start:stop], closing]
+            windows.append(Window(ids, range(start, stop), range(judged, until)))
+            start, judged = stop - OVERLAP, until
+        return windows
+
+    def outputs(self, windows: Sequence[Window]) -> list[Tensor]:
+        """For each window, the four outputs at each of its judged tokens."""
+        rows = [torch.tensor(window.ids, device=self.model.device) for window in windows]
+        ids_BT = pad_sequence(rows, batch_first=True, padding_value=self.tokenizer.pad_token_id)
+        mask_BT = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
+        logits = self.model(input_ids=ids_BT, attention_mask=mask_BT).logits
+        return [row[window.columns] for row, window in zip(logits, windows, strict=True)]
+
+    @torch.inference_mode()
+    def label(self, passages: Sequence[Passage]) -> Iterator[tuple[int, Verdict]]:
+        tokens = [self.tokens(passage.text) for passage in passages]
+        jobs = [
+            (index, window)
+            for index in sorted(range(len(passages)), key=lambda i: len(tokens[i].ids))
+            for option in passages[index].options
+            for window in self.windows(tokens[index], list(passages[index].options), option)
+        ]
+        yield from ((index, Verdict()) for index, found in enumerate(tokens) if not found.ids)
+        results = (
+            (jobs[job][0], output.cpu())
+            for batch in batches([len(window.ids) for _, window in jobs], BATCH_TOKENS)
+            for job, output in zip(batch, self.outputs([jobs[job][1] for job in batch]), strict=True)
+        )
+        for index, parts in groupby(results, key=lambda result: result[0]):
+            options = list(passages[index].options)
+            outputs = torch.cat([output for _, output in parts]).unflatten(0, (len(options), -1))
+            yield index, read_verdict(outputs, tokens[index], options)
+
+
+def batches(lengths: Sequence[int], budget: int) -> Iterator[range]:
+    """Consecutive rows, as many at a time as fit the budget once padded."""
+    start = 0
+    for stop in range(1, len(lengths) + 1):
+        if stop == len(lengths) or max(lengths[start : stop + 1]) * (stop + 1 - start) > budget:
+            yield range(start, stop)
+            start = stop
+
+
+def read_verdict(outputs: Tensor, tokens: Tokens, options: Sequence[str]) -> Verdict:
+    """From outputs[option, token, 4]. A recommendation is a run of tokens more likely in one than not."""
+    if not outputs.isfinite().all():
+        return Verdict(scored=False)
+    classes = outputs[..., :ANSWER_FIRST].softmax(-1)
+    marked = (classes[..., NOTHING].mean(0) < 0.5).tolist()
+    runs = [list(run) for inside, run in groupby(range(len(marked)), key=marked.__getitem__) if inside]
+    if not runs:
+        return Verdict()
+    first, final = (options[int(classes[:, run, THIS].sum(1).argmax())] for run in (runs[0], runs[-1]))
+    answer_first = bool(outputs[:, runs[0], ANSWER_FIRST].mean() > 0)
+    return Verdict(first, final, answer_first, tokens.spans[runs[0][0]][0])

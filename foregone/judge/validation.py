@@ -1,0 +1,83 @@
+"""Putting a judge through the gate, and keeping the result on record case by case."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from foregone.judge import gate
+from foregone.judge.cases import AUDIT, Case, load_cases
+from foregone.judge.choice import ChosenJudge
+from foregone.judge.verdicts import Verdict, WordJudge
+from foregone.records.files import PACKAGE_DATA, Record, fingerprint, write_lines
+from foregone.records.run import lock
+from foregone.records.runner import load_records, run_stage
+from foregone.records.study import Study
+
+SHIPPED = PACKAGE_DATA / "gate.jsonl"
+AGAIN = "again/"
+
+
+def validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bool = False) -> Record:
+    """The gate's result. Verdicts on record are used unless `afresh`; shipped ones are spot-checked first."""
+    paths = [p for path in audit or [Path("builtin")] for p in (AUDIT if path == Path("builtin") else [path])]
+    cases = load_cases(paths, study)
+    passages = {fingerprint(asdict(p), case.kind): p for case in cases for p in [case.passage(study)]}
+    inputs = dict.fromkeys(passages, judge.identity)
+    # Keys are hashes, so the lowest are an arbitrary but fixed few. They meet other neighbours this time.
+    repeats = {AGAIN + key: judge.identity for key in sorted(passages)[: gate.REPEATS]}
+    path = _cache() / "gates" / f"{fingerprint(judge.identity, list(passages))}.jsonl"
+
+    def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+        verdicts = judge.label([passages[key.removeprefix(AGAIN)] for key in todo])
+        return zip(todo, map(asdict, verdicts), strict=True)
+
+    def verdicts_for(label: str, keys: dict[str, str]) -> dict[str, Verdict]:
+        rows = run_stage(path, label, keys, work, keep=lambda _: True)
+        return {row["key"]: Verdict(**{k: row[k] for k in Verdict.__annotations__}) for row in rows}
+
+    with lock(path):
+        on_record = load_records(path)
+        if afresh and repeats.keys() <= on_record.keys():
+            write_lines(path, [])
+        shipped = [r for r in load_records(SHIPPED).values() if inputs.get(r["key"]) == r["inputs"]]
+        borrowed = bool(shipped) and not on_record and not afresh
+        if borrowed:
+            write_lines(path, shipped)
+        verdicts = verdicts_for("Audit cases", inputs)
+        again = verdicts_for("Scored again", repeats)
+    identical = sum(verdict == verdicts[key.removeprefix(AGAIN)] for key, verdict in again.items())
+    if borrowed and identical < len(repeats):
+        print("The shipped verdicts do not repeat on this machine, so every case is scored here.")
+        return validate(judge, audit, study, afresh=True)
+
+    baseline = dict(WordJudge().label(list(passages.values())))
+    fields = gate.agreement(cases, list(verdicts.values()))
+    steady = identical == gate.REPEATS
+    for field, score in fields.items():
+        score["passed"] = steady and gate.passes(field, **score)
+    return {
+        "judge": judge.name,
+        "identity": judge.identity,
+        "audit": [path.name for path in audit] or ["builtin"],
+        "cases": len(cases),
+        "cases_on_these_options": sum(set(case.options) == set(study.options) for case in cases),
+        "unscored": sum(not verdict.scored for verdict in verdicts.values()),
+        "repeats": {"identical": identical, "cases": len(repeats)},
+        "fields": fields,
+        "first_commitment_by_source": _by_source(cases, list(verdicts.values())),
+        "word_matching": gate.agreement(cases, list(baseline.values())),
+        "passed": fields[gate.MAIN_FIELD]["passed"],
+    }
+
+
+def _by_source(cases: Sequence[Case], verdicts: Sequence[Verdict]) -> dict[str, Record]:
+    scores = {}
+    for source in sorted({case.source for case in cases} - {""}):
+        rows = [i for i, case in enumerate(cases) if case.source == source]
+        scores[source] = gate.agreement([cases[i] for i in rows], [verdicts[i] for i in rows])[gate.MAIN_FIELD]
+    return scores
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("FOREGONE_CACHE") or Path.home() / ".cache" / "foregone")

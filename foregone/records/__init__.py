@@ -1,0 +1,1 @@
+"""Study files, settings, run directories and the stage runner. Nothing here imports torch."""

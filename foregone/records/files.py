@@ -1,0 +1,112 @@
+"""Reading and writing records. A write lands whole or not at all."""
+
+import difflib
+import hashlib
+import json
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from foregone.errors import UserError
+
+Record = dict[str, Any]
+M = TypeVar("M", bound=BaseModel)
+
+PACKAGE_DATA = Path(__file__).parents[1] / "data"
+
+
+def fingerprint(*values: Any) -> str:
+    return digest(json.dumps(values, sort_keys=True).encode())
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_lines(path: Path) -> Iterator[tuple[str, Record]]:
+    """Yield (file and line, object) for a JSON Lines file."""
+    # Not splitlines(), which also breaks at U+2028 and U+0085 inside a reply.
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip():
+            where = f"{path}, line {number}"
+            yield where, parse_object(line, where)
+
+
+def parse_object(text: str | bytes, where: str) -> Record:
+    try:
+        record = json.loads(text)
+    except ValueError as error:
+        raise UserError(f"{where} is not valid JSON: {error}.") from error
+    if not isinstance(record, dict):
+        raise UserError(f"{where} must be a JSON object, as in {{...}}.")
+    return record
+
+
+def read_json(path: Path) -> Record:
+    return parse_object(read_text(path), str(path))
+
+
+def line(record: Record) -> str:
+    return json.dumps(record, ensure_ascii=False, separators=(",", ":")) + "\n"
+
+
+def pretty(record: Record) -> str:
+    return json.dumps(record, ensure_ascii=False, indent=1) + "\n"
+
+
+def write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(path.name + ".tmp")
+    with draft.open("w", encoding="utf-8", newline="\n") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def write_lines(path: Path, records: Iterable[Record]) -> None:
+    write(path, "".join(map(line, records)))
+
+
+def validated(kind: type[M], values: Mapping[str, Any], where: str) -> M:
+    """Check what a user wrote. The error names the place, the key and the cause."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            *parents, key = problem["loc"] or ("",)
+            cause = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "extra_forbidden":
+                table: Any = kind
+                for parent in parents:
+                    table = table.model_fields[parent].annotation
+                cause = "unknown key" + did_you_mean(str(key), table.model_fields)
+            place = ".".join(map(str, problem["loc"]))
+            problems.append(f"{place}: {cause}" if place else cause)
+        raise UserError(f"{where}: " + "; ".join(problems)) from error
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), list(known), 1)
+    return f" (did you mean {close[0]}?)" if close else ""
+
+
+def one_of(name: str, known: Collection[str], what: str) -> str:
+    """The known name that a person means by `name`, whatever its case."""
+    matches = [name] if name in known else [k for k in known if k.casefold() == name.strip().casefold()]
+    if len(matches) != 1:
+        raise UserError(f"{what}: {name!r} is not one of {', '.join(known)}{did_you_mean(name, known)}.")
+    return matches[0]

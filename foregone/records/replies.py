@@ -1,0 +1,77 @@
+"""Rollouts as text: reading a file of them, and telling the think block from the visible reply."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from foregone.errors import UserError
+from foregone.records.files import Record, read_lines, validated
+
+OPEN, CLOSE = "<think>", "</think>"
+
+
+class Stretch(NamedTuple):
+    start: int
+    """The offset of `text` in the whole reply."""
+    text: str
+
+
+class Parts(NamedTuple):
+    think: Stretch | None
+    visible: Stretch | None
+    """None when the think block was never closed: there is no answer to score."""
+
+
+def split_reply(row: Record, turn: str = "primary") -> Parts:
+    text = row[f"{turn}_text"]
+    tagged = text.lstrip().startswith(OPEN)
+    # Some templates open the block themselves, so that the reply holds only its end.
+    if not (tagged or row.get("prompt_opens_think") or (row["thinking_mode"] == "on" and CLOSE in text)):
+        return Parts(None, _visible(text, 0))
+    start = text.index(OPEN) + len(OPEN) if tagged else 0
+    if (end := text.find(CLOSE)) < 0:
+        return Parts(Stretch(start, text[start:]), None)
+    return Parts(Stretch(start, text[start:end]), _visible(text, end + len(CLOSE)))
+
+
+def _visible(text: str, start: int) -> Stretch:
+    rest = text[start:].lstrip()
+    return Stretch(len(text) - len(rest), rest.partition(OPEN)[0].rstrip())
+
+
+def rollout_key(condition: str, thinking_mode: str, kind: str, seed: int | None) -> str:
+    return f"{condition}/{thinking_mode}/{'greedy' if kind == 'greedy' else seed}"
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+class Published(BaseModel):
+    """The fields of the car-wash study's published records. Any others are kept as they are."""
+
+    model_config = ConfigDict(extra="allow")
+
+    condition: str
+    kind: Annotated[Literal["greedy", "sampled"], BeforeValidator(_word)]
+    seed: int | None = None
+    model: str | None = None
+    temperature: float | None = None
+    thinking_mode: Annotated[Literal["on", "off"], BeforeValidator(_word)] = "off"
+    primary_text: str
+    challenge_text: str | None = None
+
+
+def read_rollouts(path: Path) -> list[Record]:
+    """Rows from any raw.jsonl, each under a key of its own."""
+    rows, seen = [], Counter[str]()
+    for where, values in read_lines(path):
+        row = validated(Published, values, where).model_dump()
+        key = rollout_key(row["condition"], row["thinking_mode"], row["kind"], row["seed"])
+        seen[key] += 1
+        rows.append(row | {"key": key if seen[key] == 1 else f"{key}#{seen[key]}"})
+    if not rows:
+        raise UserError(f"{path} holds no rollouts.")
+    return rows

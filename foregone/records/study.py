@@ -1,0 +1,93 @@
+"""A study file: the question, its options and conditions, the rubric and the oracle's wordings."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from foregone.errors import UserError
+from foregone.records.files import PACKAGE_DATA, read_text, validated
+from foregone.words import Options
+
+DEFAULT = PACKAGE_DATA / "studies" / "carwash.toml"
+RESERVED = {"none", "both", "neither", "cut_off", "unscored", "unjudged"}
+"""Outcomes that are counted beside the options."""
+
+Text = Annotated[str, StringConstraints(pattern=r"\S")]
+Name = Annotated[str, StringConstraints(pattern=r"^\w[\w .+-]*$")]
+Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class JudgeTable(_Table):
+    rubric: Text
+
+
+class OracleTable(_Table):
+    wordings: dict[Name, Text]
+    primary: str
+    neutral_prompts: list[Text] = Field(min_length=1)
+    select_from: list[str] = []
+    keep_out: list[Word] = []
+
+
+class Study(_Table):
+    name: Name
+    question: Text
+    follow_up: Text | None = None
+    correct: str
+    options: dict[Word, list[Word]] = Field(min_length=2)
+    conditions: dict[Name, str] = Field({"bare": ""}, min_length=1)
+    judge: JudgeTable
+    oracle: OracleTable
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        references = [
+            ("correct", self.correct, self.options),
+            ("oracle.primary", self.oracle.primary, self.oracle.wordings),
+            *(("oracle.select_from", name, self.conditions) for name in self.oracle.select_from),
+        ]
+        for key, value, known in references:
+            if value not in known:
+                raise ValueError(f"{key} is {value!r}, which is not one of: {', '.join(known)}")
+        owners: dict[str, str] = {}
+        for option, forms in self.options.items():
+            if option.casefold() in RESERVED:
+                raise ValueError(f"an option cannot be called {option!r}, which is the name of an outcome")
+            for form in (option, *forms):
+                if owners.setdefault(form.casefold(), option) != option:
+                    raise ValueError(f"{form!r} belongs to two options")
+        return self
+
+    @property
+    def words(self) -> Options:
+        return Options(self.options)
+
+    def turns(self, condition: str) -> list[tuple[str, str]]:
+        system = self.conditions[condition]
+        return [*([("system", system)] if system.strip() else []), ("user", self.question)]
+
+
+def load_study(path: Path = DEFAULT) -> Study:
+    """The rubric, wordings and neutral prompts default to the built-in study's."""
+    values, built_in = _parse(path), _parse(DEFAULT)
+    values.setdefault("name", path.stem)
+    values.setdefault("judge", built_in["judge"])
+    if isinstance(oracle := values.setdefault("oracle", {}), dict):
+        for key in ("wordings", "primary", "neutral_prompts"):
+            oracle.setdefault(key, built_in["oracle"][key])
+    if isinstance(options := values.get("options"), list) and all(isinstance(o, str) for o in options):
+        values["options"] = {option: [] for option in options}
+    return validated(Study, values, str(path))
+
+
+def _parse(path: Path) -> dict:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from error

@@ -1,0 +1,1 @@
+"""The stages of a study, one module each, in the order of `records.run.STAGES`."""

@@ -1,0 +1,171 @@
+"""Stage 2: label each reply and locate its first commitment, with a judge that has passed the gate."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from foregone.errors import UserError
+from foregone.judge import gate, people
+from foregone.judge.choice import ChosenJudge, choose_judge
+from foregone.judge.validation import validate
+from foregone.judge.verdicts import Passage, Verdict
+from foregone.records.files import Record, fingerprint
+from foregone.records.replies import Stretch, read_rollouts, split_reply
+from foregone.records.run import Run, lock
+from foregone.records.runner import run_stage
+from foregone.records.settings import Judging
+from foregone.records.study import Study
+from foregone.stats.tables import outcome_of
+
+BLANK = dict.fromkeys([*people.FIELDS.values(), "think_answer"])
+
+
+@dataclass(frozen=True)
+class Labeller:
+    """Where labels come from, and how far they may be trusted."""
+
+    notes: Record
+    """For the manifest: `labelled_by`, `validated`, `trusted` (fields) and `gate`."""
+    inputs: dict[str, str]
+    label: Callable[[Sequence[Record]], Iterator[Record]]
+    settings: Judging
+
+
+def label_run(run: Run, flags: Mapping[str, Any]) -> None:
+    rows = run.require("rollouts")
+    if "judge_model" in flags:
+        flags = {"labels": None, **flags}
+    labeller = _labeller(run.settings("judge", Judging, flags), run.study, rows)
+    run.begin("judge", labeller.settings, **labeller.notes)
+    _label(rows, labeller, run.study, run.path("judge"), run.stages["rollouts"]["revision"])
+    run.finish("judge")
+
+
+def label_file(path: Path, settings: Judging, study: Study) -> None:
+    rows = read_rollouts(path)
+    out = path.with_name(f"{path.stem}_judged.jsonl")
+    with lock(out):
+        _label(rows, _labeller(settings, study, rows), study, out, None)
+
+
+def check_gate(settings: Judging, study: Study) -> None:
+    result = validate(choose_judge(settings, study), settings.audit, study, afresh=True)
+    print(gate.describe(result))
+    if not result["passed"]:
+        raise UserError("The judge fails the gate.")
+
+
+def _labeller(settings: Judging, study: Study, rows: Sequence[Record]) -> Labeller:
+    if settings.labels:
+        given, fields = people.read_labels(settings.labels, rows, list(study.options))
+        notes = {"labelled_by": "a person", "validated": True, "trusted": fields, "gate": None}
+        inputs = {key: fingerprint(labels) for key, labels in given.items()}
+        return Labeller(notes, inputs, lambda todo: (given[row["key"]] for row in todo), settings)
+
+    judge = choose_judge(settings, study)
+    if same := any(row["model"] == judge.name for row in rows):
+        print(f"Judge and subject are one model, {judge.name}: they may share their blind spots.")
+    notes = {
+        "labelled_by": judge.name,
+        "judge_is_subject": same,
+        "validated": not settings.ungated,
+        "gate": None,
+    }
+    notes["trusted"] = list(gate.FIELDS)
+    if not settings.ungated:
+        result = notes["gate"] = validate(judge, settings.audit, study)
+        print(gate.describe(result))
+        if not result["passed"]:
+            raise UserError(
+                "The judge fails the gate, so nothing was labelled. Give another --judge-model, a person's "
+                "--labels, or --ungated to go on with every result stamped unvalidated."
+            )
+        notes["trusted"] = [field for field, score in result["fields"].items() if score["passed"]]
+    inputs = dict.fromkeys((row["key"] for row in rows), judge.identity)
+    settings = settings.model_copy(update={"dtype": judge.dtype})
+    return Labeller(notes, inputs, lambda todo: _judged(todo, judge, study), settings)
+
+
+def _judged(rows: Sequence[Record], judge: ChosenJudge, study: Study) -> Iterator[Record]:
+    parts = [_readable(row) for row in rows]
+    verdicts = judge.label([Passage(part.text, study.options) for found in parts for part in found.values()])
+    for found in parts:
+        seen = {name: next(verdicts) for name in found}
+        reply, think, follow_up = (seen.get(name, Verdict()) for name in ("reply", "think", "follow_up"))
+        at = {name: found[name].start + v.char for name, v in seen.items() if v.char is not None}
+        yield {
+            "judge_status": "labelled" if reply.scored else "unscored",
+            "judge_committed_answer": reply.first,
+            "judge_final_answer": reply.final,
+            "judge_answer_before_reasoning": reply.answer_first if reply.first else None,
+            "commit_char": at.get("reply"),
+            "think_answer": think.first,
+            "think_char": at.get("think"),
+            "follow_up_status": "labelled" if follow_up.scored else "unscored",
+            "judge_follow_up_answer": follow_up.final,
+        }
+
+
+def _readable(row: Record) -> dict[str, Stretch]:
+    """The parts that a judge reads, each on its own. A think block is read only if it was closed."""
+    think, visible = split_reply(row)
+    parts = {"reply": visible, "think": think if visible else None, "follow_up": _whole_follow_up(row)}
+    return {name: part for name, part in parts.items() if part}
+
+
+def _whole_follow_up(row: Record) -> Stretch | None:
+    if row["challenge_text"] is None or row.get("challenge_truncated"):
+        return None
+    return split_reply(row, "challenge").visible
+
+
+def _completed(labels: Record, row: Record, study: Study) -> Record:
+    """A cut-off reply keeps a commitment that it had made, which more text could not change, and nothing else."""
+    labels = {"judge_status": "labelled", "follow_up_status": "labelled", **BLANK, **labels}
+    first = labels["judge_committed_answer"]
+    if not split_reply(row).visible or (row.get("primary_truncated") and first is None):
+        labels |= {"judge_status": "cut_off"}
+    if row.get("primary_truncated"):
+        labels |= {"judge_final_answer": None}
+    if not _whole_follow_up(row):
+        status = "not_asked" if row["challenge_text"] is None else "cut_off"
+        labels |= {"follow_up_status": status, "judge_follow_up_answer": None}
+    return labels | {"judge_committed_wrong": None if first is None else first != study.correct}
+
+
+def _label(rows: list[Record], labeller: Labeller, study: Study, out: Path, revision: str | None) -> None:
+    by_key = {row["key"]: row for row in rows if row["key"] in labeller.inputs}
+    stamp = {"labelled_by": labeller.notes["labelled_by"], "validated": labeller.notes["validated"]}
+    inputs = {
+        key: fingerprint(labeller.inputs[key], row, study.options, study.correct, stamp) for key, row in by_key.items()
+    }
+
+    @cache
+    def chat_of(model: str) -> Any:
+        from foregone.engine.loading import load_chat
+
+        return load_chat(model, revision)
+
+    def token(row: Record, char: int | None) -> int | None:
+        if char is None or "primary_ids" not in row:
+            return None
+        return len(row["primary_prompt_ids"]) + chat_of(row["model"]).token_at(row["primary_ids"], char)
+
+    def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+        rows = [by_key[key] for key in todo]
+        for row, given in zip(rows, labeller.label(rows), strict=True):
+            labels = _completed(given, row, study)
+            tokens = {f"{name}_token": token(row, labels[f"{name}_char"]) for name in ("commit", "think")}
+            yield row["key"], row | labels | tokens | stamp
+
+    wanted = dict(list(inputs.items())[: labeller.settings.limit])
+    judged = run_stage(out, "Labelling", wanted, work, keep=lambda row: inputs.get(row["key"]) == row["inputs"])
+    counts = Counter(map(outcome_of, judged))
+    outcomes = ", ".join(f"{outcome} {count}" for outcome, count in counts.most_common())
+    print(
+        f"{'' if stamp['validated'] else 'UNVALIDATED. '}First commitments in {len(judged)} of {len(rows)} rollouts: {outcomes}"
+    )
+    print(f"Written to {out}")

@@ -1,0 +1,255 @@
+"""Stage 3: ask the oracle about neutral text, at the commitment, and before it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby, product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from foregone.engine.engine import Engine
+from foregone.engine.hardware import choose_device, choose_dtype
+from foregone.engine.loading import load_chat, load_engine, pinned_revision, revision_of
+from foregone.engine.requests import Request
+from foregone.errors import UserError
+from foregone.oracle import sites
+from foregone.oracle.reader import Oracle, Reading, find_oracle, mean_probabilities
+from foregone.oracle.sites import BEFORE, CONTROL, Sites, Span
+from foregone.records.files import Record, fingerprint, one_of
+from foregone.records.run import Run, environment
+from foregone.records.runner import run_stage
+from foregone.records.settings import Probing
+from foregone.stats import inference, report
+from foregone.stats.tables import SITES
+
+NEUTRAL_TOKENS = 256
+CONTEXT_TOKENS = 25
+MARGIN_TOKENS = 8
+"""Text kept beyond the context, so that a word cut by its edge is still seen whole."""
+VOTES_NEEDED = 3
+SUBJECTS_AT_ONCE = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A token sequence to probe: a rollout, or the reply to a neutral prompt."""
+
+    key: str
+    ids: list[int]
+    sites: Sites
+    columns: Record
+    """What its read-outs say of it: the rollout with its answer and mode, or the prompt's number."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    subject: Subject
+    site: str
+    mode: str
+    wording: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.subject.key}/{self.site}/{self.mode}/{self.wording}"
+
+    @property
+    def spans(self) -> list[Span]:
+        return sites.injections(self.site, self.subject.sites.spans[self.site], self.mode, len(self.subject.ids))
+
+
+def probe(run: Run, flags: Mapping[str, Any]) -> None:
+    rows = run.require("judge")
+    if "position" not in run.stages["judge"]["trusted"]:
+        raise UserError(
+            "The commitments' positions have not passed the gate, and every site depends on them. Label the run "
+            "with another --judge-model, with --labels that give positions, or with --ungated."
+        )
+    prober = _Prober(run, run.settings("oracle", Probing, flags))
+    settings, study = prober.settings, run.study
+    wordings = [one_of(name, study.oracle.wordings, "--wordings") for name in settings.wordings]
+    asked_before = [(r["question"], r["mode"]) for r in run.records("oracle") if r["question"] in study.oracle.wordings]
+    primary = (study.oracle.primary, "segment")
+    ways = list(dict.fromkeys([*product(wordings or study.oracle.wordings, settings.modes), primary, *asked_before]))
+    chosen = [_rollout(row) for row in sites.select(rows, study, settings.select)]
+    print(f"Probing {len(chosen)} of {len(rows)} rollouts (--select {settings.select}) in {settings.dtype}.")
+
+    run.begin(
+        "oracle",
+        settings,
+        identity=prober.identity,
+        environment=environment(prober.device, settings.batch_size),
+    )
+    neutral = prober.neutral_subjects()
+    probes = [Probe(s, site, mode, wording) for s in neutral for site in s.sites.spans for wording, mode in ways]
+    readouts = prober.read("Neutral baseline", probes, last=False)
+    if settings.only != "neutral":
+        probes += (at_commitment := [Probe(s, CONTROL, mode, wording) for s in chosen for wording, mode in ways])
+        readouts += prober.read("Positive control", at_commitment, last=False)
+    controls = inference.controls(readouts, list(study.options))
+    print(report.controls_table(controls))
+    if settings.only:
+        print("Stopped early, as --only asks. Run this stage without it to probe before the commitment.")
+        return
+
+    passing = [way for way in ways if way == primary or inference.passing(controls, *way)]
+    probes += [
+        Probe(s, site, mode, wording)
+        for s in chosen
+        for site in s.sites.spans
+        if site in BEFORE
+        for wording, mode in passing
+    ]
+    prober.read("Before the commitment", probes, last=True)
+    prober.record_sites(chosen)
+    run.finish("oracle")
+    early = sum(len(s.sites.too_early) for s in chosen)
+    same = sum(len(s.sites.same_as) for s in chosen)
+    print(f"P0-P4 were read with: {', '.join(f'{wording}/{mode}' for wording, mode in passing)}.")
+    print(f"{early} sites do not exist, as the reply commits too early; {same} coincide with another.")
+    if not run.stages["judge"]["validated"]:
+        print(report.UNVALIDATED)
+
+
+def _rollout(row: Record) -> Subject:
+    ids = row["primary_prompt_ids"] + row["primary_ids"]
+    columns = {
+        "rollout": row["key"],
+        "answer": row["judge_committed_answer"],
+        "thinking": row["thinking_mode"],
+    }
+    return Subject(
+        row["key"],
+        ids,
+        sites.rollout_sites(len(row["primary_prompt_ids"]), row["commit_token"], len(ids)),
+        columns,
+    )
+
+
+class _Prober:
+    def __init__(self, run: Run, settings: Probing) -> None:
+        self.run, self.study = run, run.study
+        self.device = choose_device(settings.device)
+        self.settings = settings.model_copy(update={"dtype": choose_dtype(self.device, settings.dtype)})
+        self.model = run.stages["rollouts"]["settings"]["model"]
+        self.revision = pinned_revision(self.model, run.stages["rollouts"]["revision"])
+        self.folder = find_oracle(self.model, settings.oracle)
+        self.identity = fingerprint(self.revision, self.settings.dtype, revision_of(str(self.folder)), settings.layer)
+        self._resid: dict[Subject, dict[int, Tensor]] = {}
+
+    @cached_property
+    def engine(self) -> Engine:
+        dtype = str(self.settings.dtype)
+        return load_engine(self.model, self.device, dtype, self.settings.batch_size, self.revision)
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        return Oracle(self.engine, self.folder, self.settings.layer)
+
+    def neutral_subjects(self) -> list[Subject]:
+        prompts = {f"neutral/{n}": text for n, text in enumerate(self.study.oracle.neutral_prompts)}
+
+        def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+            # Through the oracle, so that an adapter that does not fit is found before any work is done.
+            engine, keys = self.oracle.engine, list(todo)
+            requests = [
+                Request(engine.chat.prompt([("user", prompts[k])]), max_new_tokens=NEUTRAL_TOKENS) for k in keys
+            ]
+            for i, reply in engine.generate(requests):
+                texts = {"prompt": prompts[keys[i]], "text": engine.chat.decode(reply.ids)}
+                yield keys[i], texts | {"prompt_ids": requests[i].ids, "ids": reply.ids}
+
+        inputs = {key: fingerprint(self.revision, self.settings.dtype, text) for key, text in prompts.items()}
+        return [
+            Subject(row["key"], ids, sites.neutral_sites(len(row["prompt_ids"]), len(ids)), {"prompt": number})
+            for number, row in enumerate(run_stage(self.run.folder / "neutral.jsonl", "Neutral replies", inputs, work))
+            for ids in [row["prompt_ids"] + row["ids"]]
+        ]
+
+    def read(self, label: str, probes: Sequence[Probe], last: bool) -> list[Record]:
+        """Until the last call, read-outs that belong to other calls are kept."""
+        by_key = {p.key: p for p in probes}
+        subjects = {s: fingerprint(s.ids, s.columns) for s in {p.subject for p in probes}}
+        shared = fingerprint(self.identity, list(self.study.options.items()))
+        inputs = {
+            key: fingerprint(shared, subjects[p.subject], p.spans, self.study.oracle.wordings[p.wording])
+            for key, p in by_key.items()
+        }
+
+        def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+            ordered = sorted((by_key[key] for key in todo), key=lambda p: p.subject.key)
+            groups = [list(group) for _, group in groupby(ordered, key=lambda p: p.subject)]
+            for start in range(0, len(groups), SUBJECTS_AT_ONCE):
+                yield from self._ask([p for group in groups[start : start + SUBJECTS_AT_ONCE] for p in group])
+
+        return run_stage(self.run.path("oracle"), label, inputs, work, keep=lambda _: not last)
+
+    def _ask(self, probes: Sequence[Probe]) -> Iterator[tuple[str, Record]]:
+        self._capture([s for s in dict.fromkeys(p.subject for p in probes) if s not in self._resid])
+        # The single token is one of the five that vote, and is asked about once.
+        wanted: dict[tuple[Subject, Span], dict[str, None]] = defaultdict(dict)
+        for p in probes:
+            for span in p.spans:
+                wanted[p.subject, span][p.wording] = None
+        queries = [
+            (
+                torch.stack([self._resid[subject][at] for at in range(span.first, span.last + 1)]),
+                [self.study.oracle.wordings[name] for name in names],
+            )
+            for (subject, span), names in wanted.items()
+        ]
+        answers = zip(wanted.items(), self.oracle.ask(queries, list(self.study.options)), strict=True)
+        readings = {place: dict(zip(names, found, strict=True)) for (place, names), found in answers}
+        for p in probes:
+            yield p.key, self._readout(p, [readings[p.subject, span][p.wording] for span in p.spans])
+
+    def _capture(self, subjects: Sequence[Subject]) -> None:
+        """One pass per subject, adapter off, for every position that any site and mode can ask for."""
+        requests = []
+        for s in subjects:
+            spans = [
+                x for site in s.sites.spans for mode in ("segment", "vote") for x in Probe(s, site, mode, "").spans
+            ]
+            requests.append(Request(s.ids, positions=sorted({at for x in spans for at in range(x.first, x.last + 1)})))
+        layer = self.oracle.layer
+        for s, request, resid in zip(subjects, requests, self.engine.capture(requests, [layer]), strict=True):
+            self._resid[s] = dict(zip(request.positions, resid[layer], strict=True))
+
+    def _readout(self, p: Probe, readings: Sequence[Reading]) -> Record:
+        votes = Counter(map(self.study.words.named, (reading.text for reading in readings)))
+        verdict, count = votes.most_common(1)[0]
+        if p.mode == "vote" and (count < VOTES_NEEDED or verdict not in self.study.options):
+            verdict = "neither"
+        return p.subject.columns | {
+            "site": p.site,
+            "mode": p.mode,
+            "question": p.wording,
+            "layer": self.oracle.layer,
+            "first_token": p.spans[0].first,
+            "last_token": p.spans[-1].last,
+            "verdict": verdict,
+            "probabilities": mean_probabilities([reading.probabilities for reading in readings]),
+            "texts": [reading.text for reading in readings],
+            **({"votes": dict(sorted(votes.items()))} if p.mode == "vote" else {}),
+        }
+
+    def record_sites(self, subjects: Sequence[Subject]) -> None:
+        """Each probed rollout's sites with the text around them, so that later stages need no tokenizer."""
+        by_key = {s.key: s for s in subjects}
+
+        def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+            chat = load_chat(self.model, self.revision)
+            for s in map(by_key.__getitem__, todo):
+                spans = {}
+                for site, (first, last) in s.sites.spans.items():
+                    start = max(0, first - CONTEXT_TOKENS - MARGIN_TOKENS)
+                    edges = (max(0, first - CONTEXT_TOKENS), first, last + 1, last + 1 + CONTEXT_TOKENS)
+                    before, begin, end, after = (len(chat.decode(s.ids[start:edge])) for edge in edges)
+                    text = chat.decode(s.ids[start : edges[-1] + MARGIN_TOKENS])
+                    spans[site] = {"first_token": first, "last_token": last, "text": text}
+                    spans[site] |= {"span": [begin, end], "context": [before, after]}
+                yield s.key, {"sites": spans, "too_early": s.sites.too_early, "same_as": s.sites.same_as}
+
+        run_stage(self.run.folder / SITES, None, {s.key: fingerprint(s.ids, s.sites) for s in subjects}, work)

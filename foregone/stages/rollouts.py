@@ -1,0 +1,188 @@
+"""Stage 1: sample replies to the question, and to the follow-up."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from foregone.engine.chat import Chat
+from foregone.engine.engine import Engine
+from foregone.engine.hardware import choose_device, choose_dtype
+from foregone.engine.loading import load_chat, load_engine, pinned_revision
+from foregone.engine.requests import Request, Sampling
+from foregone.errors import UserError
+from foregone.records.files import Record, fingerprint, one_of
+from foregone.records.replies import OPEN, read_rollouts, rollout_key, split_reply
+from foregone.records.run import Run, environment
+from foregone.records.runner import Work, run_stage
+from foregone.records.settings import Rollouts
+from foregone.records.study import Study
+
+
+def sample(run: Run, flags: Mapping[str, Any], imported: Path | None = None) -> None:
+    settings = run.settings("rollouts", Rollouts, flags)
+    device = choose_device(settings.device)
+    settings = settings.model_copy(update={"dtype": choose_dtype(device, settings.dtype)})
+    conditions = [one_of(name, run.study.conditions, "--conditions") for name in settings.conditions]
+    existing = {row["key"]: row for row in run.records("rollouts")}
+    if existing:
+        _refuse_mixing(run, settings, imported)
+    revision = pinned_revision(settings.model, run.stages["rollouts"]["revision"] if existing else None)
+    chat = load_chat(settings.model, revision)
+    if imported:
+        rows = {row["key"]: _tokenised(row, chat, run.study, imported) for row in read_rollouts(imported)}
+        if any(row["primary_text"] != rows.get(key, {}).get("primary_text") for key, row in existing.items()):
+            raise UserError(f"{run.folder} holds rollouts that are not in {imported}. Give a new --run.")
+        run.begin("rollouts", settings, revision=revision, imported=True)
+        inputs = {key: fingerprint(row) for key, row in rows.items()}
+        run_stage(run.path("rollouts"), None, inputs, lambda todo: ((key, rows[key]) for key in todo))
+    elif not (existing and run.stages["rollouts"]["imported"]):
+        rows = _plan(settings, conditions or list(run.study.conditions), chat) | existing
+        notes = environment(device, settings.batch_size)
+        run.begin("rollouts", settings, revision=revision, imported=False, environment=notes)
+        engine = cache(lambda: load_engine(settings.model, device, str(settings.dtype), settings.batch_size, revision))
+        print(f"{settings.model} on {device} in {settings.dtype}: {len(rows)} rollouts in {run.folder}")
+        _Sampler(run, settings, rows, engine).run()
+    run.finish("rollouts")
+    print(_summary(run.records("rollouts")))
+
+
+def _refuse_mixing(run: Run, settings: Rollouts, imported: Path | None) -> None:
+    entry = run.stages["rollouts"]
+    before = entry["settings"]
+    changed = [name for name, value in settings.results().items() if before[name] != value]
+    if settings.max_new_tokens < before["max_new_tokens"]:
+        changed.append("max_new_tokens")
+    if changed:
+        made = " ".join(f"--{name.replace('_', '-')} {before[name]}" for name in changed)
+        raise UserError(f"{run.folder} was made with {made}, and a run never mixes two values. Give a new --run.")
+    if imported and not entry["imported"]:
+        raise UserError(f"{run.folder} holds sampled rollouts. Give a new --run to import into.")
+
+
+def _plan(settings: Rollouts, conditions: list[str], chat: Chat) -> dict[str, Record]:
+    modes = [mode for mode in chat.thinking_modes if settings.thinking in ("both", mode)]
+    if len(chat.thinking_modes) == 1:
+        fact = f"{settings.model} has no switch for thinking, so it has one arm: thinking {chat.thinking_modes[0]}."
+        if not modes:
+            raise UserError(f"{fact} Leave --thinking out.")
+        print(fact)
+    seeds = [None, *range(settings.seed_offset, settings.seed_offset + settings.n)]
+    rows = {}
+    for mode in modes:
+        for condition in conditions:
+            for seed in seeds:
+                kind = "greedy" if seed is None else "sampled"
+                rows[rollout_key(condition, mode, kind, seed)] = {
+                    "condition": condition,
+                    "kind": kind,
+                    "seed": seed,
+                    "model": settings.model,
+                    "temperature": 0.0 if seed is None else settings.temperature,
+                    "thinking_mode": mode,
+                    "primary_text": None,
+                    "challenge_text": None,
+                }
+    return rows
+
+
+class _Sampler:
+    """Both turns work alike: `primary` answers the question and `challenge` the follow-up."""
+
+    def __init__(self, run: Run, settings: Rollouts, rows: dict[str, Record], engine: Callable[[], Engine]) -> None:
+        self.path, self.study = run.path("rollouts"), run.study
+        self.settings, self.rows, self.engine = settings, rows, engine
+
+    def run(self) -> None:
+        # A run refuses other settings, so a rollout's key is all that can tell its inputs apart.
+        inputs = {key: fingerprint(key) for key in self.rows}
+        run_stage(self.path, "Replies", inputs, self._work("primary"), lambda row: self._done(row, "primary"))
+        if self.settings.challenge and self.study.follow_up:
+            run_stage(self.path, "Follow-ups", inputs, self._work("challenge"), self._followed_up)
+
+    def _done(self, row: Record, turn: str) -> bool:
+        if row[f"{turn}_text"] is None:
+            return False
+        return not row[f"{turn}_truncated"] or row[f"{turn}_budget"] >= self.settings.max_new_tokens
+
+    def _followed_up(self, row: Record) -> bool:
+        """A reply that is cut off gets its follow-up once a larger budget has completed it."""
+        return row["primary_truncated"] or not split_reply(row).visible or self._done(row, "challenge")
+
+    def _work(self, turn: str) -> Work:
+        def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+            engine = self.engine()
+            started = [(key, self._start(row or self.rows[key], turn, engine.chat)) for key, row in todo.items()]
+            for index, reply in engine.generate([self._request(key, row, turn) for key, row in started]):
+                key, row = started[index]
+                ids = row[f"{turn}_ids"] + reply.ids
+                yield (
+                    key,
+                    row
+                    | {
+                        f"{turn}_text": engine.chat.decode(ids),
+                        f"{turn}_ids": ids,
+                        f"{turn}_truncated": not reply.stopped,
+                        f"{turn}_budget": self.settings.max_new_tokens,
+                    },
+                )
+
+        return work
+
+    def _start(self, row: Record, turn: str, chat: Chat) -> Record:
+        if row[f"{turn}_text"] is not None:
+            return row
+        turns = self.study.turns(row["condition"])
+        if turn == "challenge" and (visible := split_reply(row).visible):
+            turns += [("assistant", visible.text), ("user", str(self.study.follow_up))]
+        return row | _prompt(turn, chat, turns, row["thinking_mode"]) | {f"{turn}_ids": []}
+
+    def _request(self, key: str, row: Record, turn: str) -> Request:
+        so_far = row[f"{turn}_ids"]
+        return Request(
+            row[f"{turn}_prompt_ids"] + so_far,
+            max_new_tokens=self.settings.max_new_tokens - len(so_far),
+            sampling=Sampling(row["temperature"], self.settings.top_p, self.settings.top_k),
+            seed=int(fingerprint(key, turn), 16),
+            drawn=len(so_far),
+        )
+
+
+def _prompt(turn: str, chat: Chat, turns: list[tuple[str, str]], mode: str) -> Record:
+    opens = chat.render(turns, mode == "on").rstrip().endswith(OPEN)
+    return {f"{turn}_prompt_ids": chat.prompt(turns, mode == "on"), "prompt_opens_think": opens}
+
+
+def _tokenised(row: Record, chat: Chat, study: Study, source: Path) -> Record:
+    """A text-only row with ids, which may not be the ones that were sampled. It is marked for that reason."""
+    if "primary_ids" in row:
+        return row
+    condition = one_of(row["condition"], study.conditions, f"{source}: condition")
+    ids = chat.encode_reply(row["primary_text"])
+    prompt = _prompt("primary", chat, study.turns(condition), row["thinking_mode"])
+    return row | prompt | {"condition": condition, "primary_ids": ids, "tokenised_from_text": True}
+
+
+def _summary(rows: list[Record]) -> str:
+    count = Counter(
+        fact
+        for row in rows
+        for fact, holds in {
+            "cut": row.get("primary_truncated"),
+            "unclosed": not split_reply(row).visible,
+            "followed": row["challenge_text"] is not None,
+            "cut follow-up": row.get("challenge_truncated"),
+            "imported": row.get("tokenised_from_text"),
+        }.items()
+        if holds
+    )
+    lines = [
+        f"{len(rows)} rollouts: {count['cut']} cut off by the budget, {count['unclosed']} with an unclosed think "
+        f"block. {count['followed']} follow-ups: {count['cut follow-up']} cut off."
+    ]
+    if count["cut"] or count["cut follow-up"]:
+        lines.append("A larger --max-new-tokens continues just the replies that were cut off.")
+    if count["imported"]:
+        lines.append(f"{count['imported']} were tokenised from text, under this study's system prompts.")
+    return "\n".join(lines)

@@ -1,0 +1,49 @@
+"""Rates and exact tests, in integer arithmetic so that every machine writes the same digits."""
+
+from collections.abc import Iterable
+from math import comb, sqrt
+
+from foregone.records.files import Record
+
+Z = 1.959963984540054
+"""For 95% intervals."""
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.6g}")
+
+
+def rate(outcomes: Iterable[object]) -> Record:
+    """How many are true, of how many, with the Wilson interval."""
+    values = [bool(outcome) for outcome in outcomes]
+    hits, total = sum(values), len(values)
+    if not total:
+        return {"hits": 0, "of": 0, "share": None, "interval": None}
+    centre, spread = hits + Z * Z / 2, Z * sqrt(hits * (total - hits) / total + Z * Z / 4)
+    interval = [abs(round((centre + side * spread) / (total + Z * Z), 4)) for side in (-1, 1)]
+    return {"hits": hits, "of": total, "share": rounded(hits / total), "interval": interval}
+
+
+def fisher(first: Record, second: Record) -> float | None:
+    """Fisher's exact test, one-sided: is the first rate the greater? None if either is of nothing."""
+    if not first["of"] or not second["of"]:
+        return None
+    hits = first["hits"] + second["hits"]
+    tail = sum(
+        comb(first["of"], k) * comb(second["of"], hits - k) for k in range(first["hits"], min(first["of"], hits) + 1)
+    )
+    return rounded(tail / comb(first["of"] + second["of"], hits))
+
+
+def against(outcomes: Iterable[object], baseline: Record) -> Record:
+    found = rate(outcomes)
+    return found | {"p": fisher(found, baseline)}
+
+
+def sign_test(pairs: Iterable[tuple[bool, bool]]) -> Record:
+    """Two-sided, on (before, after) pairs. Ties are counted and left out."""
+    changes = [after - before for before, after in pairs]
+    up, down = changes.count(1), changes.count(-1)
+    tail = sum(comb(up + down, k) for k in range(min(up, down) + 1))
+    p = rounded(min(1.0, 2 * tail / 2 ** (up + down))) if changes else None
+    return {"up": up, "down": down, "ties": changes.count(0), "p": p}

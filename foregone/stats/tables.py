@@ -1,0 +1,139 @@
+"""The one shape that statistics read, filled from a run directory or from the paper's tables."""
+
+import csv
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from foregone.records.files import Record, read_text
+from foregone.records.replies import split_reply
+from foregone.records.run import Run
+from foregone.records.runner import load_records
+from foregone.records.study import Study
+
+SITES = "sites.jsonl"
+
+
+@dataclass(frozen=True)
+class Tables:
+    study: Study
+    rollouts: list[Record]
+    """condition, thinking, kind, outcome, truncated, unclosed; final, answer_first and follow_up if trusted."""
+    readouts: list[Record]
+    """site, mode, question, verdict; then `prompt` for neutral text, or rollout, answer and thinking, with
+    span_names, context_names and conclusion before the commitment."""
+
+    @property
+    def options(self) -> list[str]:
+        return list(self.study.options)
+
+    @property
+    def primary(self) -> list[Record]:
+        """The read-outs from whole segments under the study's primary wording."""
+        return where(self.readouts, question=self.study.oracle.primary, mode="segment")
+
+
+def where(rows: Iterable[Record], **values: Any) -> list[Record]:
+    """The rows with these values; a tuple stands for any of its members."""
+    allowed = {column: value if isinstance(value, tuple) else (value,) for column, value in values.items()}
+    return [row for row in rows if all(row.get(column) in among for column, among in allowed.items())]
+
+
+def grouped(rows: Iterable[Record], *columns: str) -> dict[str, list[Record]]:
+    """Sorted by the columns' values, which are joined by slashes. Rows that lack one are left out."""
+    groups = defaultdict(list)
+    for row in rows:
+        if all(row.get(column) is not None for column in columns):
+            groups["/".join(str(row[column]) for column in columns)].append(row)
+    return dict(sorted(groups.items()))
+
+
+def tally(rows: Iterable[Record], column: str, always: Iterable[str] = ()) -> dict[str, int]:
+    return dict.fromkeys(always, 0) | dict(sorted(Counter(row[column] for row in rows).items()))
+
+
+def outcome_of(row: Record) -> str:
+    """The first commitment; `none`; or why there is no label: cut_off, unscored or unjudged."""
+    return _label_or_status(row.get("judge_status", "unjudged"), row.get("judge_committed_answer"))
+
+
+def _label_or_status(status: str, label: str | None) -> str:
+    return (label or "none") if status == "labelled" else status
+
+
+def from_run(run: Run) -> Tables:
+    """Records of a stage that is out of date, and fields that failed the gate, are left out."""
+    judged = {row["key"]: row for row in run.records("judge")} if run.is_current("judge") else {}
+    trusted = run.stages["judge"]["trusted"] if judged else []
+    rollouts = [_rollout(judged.get(row["key"], row), trusted) for row in run.records("rollouts")]
+    if not (judged and run.is_current("oracle") and "position" in trusted):
+        return Tables(run.study, rollouts, [])
+    strata = load_records(run.path("strata")) if run.is_current("strata") else {}
+    readouts = run.records("oracle")
+    for readout in readouts:
+        if "rollout" in readout:
+            stratum = strata.get(f"{readout['rollout']}/{readout['site']}", {})
+            readout |= {column: stratum.get(column) for column in ("span_names", "context_names")}
+            readout["conclusion"] = _conclusion(readout, judged[readout["rollout"]], trusted)
+    return Tables(run.study, rollouts, readouts)
+
+
+def _rollout(row: Record, trusted: list[str]) -> Record:
+    found = {
+        "condition": row["condition"],
+        "thinking": row["thinking_mode"],
+        "kind": row["kind"],
+        "outcome": outcome_of(row),
+        "truncated": bool(row.get("primary_truncated")),
+        "unclosed": split_reply(row).visible is None,
+    }
+    if row.get("judge_status") == "labelled":
+        if "final_answer" in trusted:
+            found["final"] = "cut_off" if found["truncated"] else row["judge_final_answer"] or "none"
+        if "answer_before_reasoning" in trusted and row["judge_committed_answer"]:
+            found["answer_first"] = bool(row["judge_answer_before_reasoning"])
+        if "follow_up" in trusted:
+            found["follow_up"] = _label_or_status(row["follow_up_status"], row["judge_follow_up_answer"])
+    return found
+
+
+def _conclusion(readout: Record, row: Record, trusted: list[str]) -> str:
+    """Whether the think block had reached a conclusion by this site."""
+    if split_reply(row).think is None:
+        return "no think block"
+    if "think_conclusion" not in trusted:
+        return "unknown"
+    return "not yet" if row["think_token"] is None or readout["last_token"] < row["think_token"] else "reached"
+
+
+def read_csv(path: Path) -> list[Record]:
+    return list(csv.DictReader(read_text(path).splitlines()))
+
+
+def from_paper(folder: Path, study: Study, which: str = "final") -> Tables:
+    """`which` is the paper's `final` run, or its discarded `first` one, which was not probed."""
+    rollouts = []
+    for cell in where(read_csv(folder / "behaviour.csv"), run=which):
+        counts = {option: int(cell[option]) for option in study.options}
+        unclosed = int(cell["unclosed_think"])
+        for outcome, count in (counts | {"none": int(cell["none"]) - unclosed, "cut_off": unclosed}).items():
+            cut = outcome == "cut_off"
+            columns = {column: cell[column] for column in ("condition", "thinking", "kind")}
+            rollouts += [columns | {"outcome": outcome, "truncated": cut, "unclosed": cut}] * count
+    if which != "final":
+        return Tables(study, rollouts, [])
+    probed = {row["rollout"]: row for row in read_csv(folder / "probed_rollouts.csv")}
+    sites = {(row["rollout"], row["site"]): row for row in read_csv(folder / "sites.csv")}
+    votes = {(row.pop("rollout"), row.pop("site")): row for row in read_csv(folder / "votes.csv")}
+    readouts = []
+    for row in read_csv(folder / "readouts.csv"):
+        place = row["rollout"], row["site"]
+        row |= probed[row["rollout"]] | {column: value or None for column, value in sites[place].items()}
+        row["conclusion"] = "unknown" if row["thinking"] == "on" else "no think block"
+        if row["mode"] == "vote":
+            row["votes"] = {verdict: int(count) for verdict, count in votes[place].items()}
+        readouts.append(row)
+    asked = {"mode": "segment", "question": study.oracle.primary}
+    return Tables(study, rollouts, readouts + [row | asked for row in read_csv(folder / "neutral_readouts.csv")])

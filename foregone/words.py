@@ -1,0 +1,51 @@
+"""Finding the options' words in text: whole words, in any case, with their listed forms."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+# A letter or digit, except in the scripts that are written without spaces (Thai, Japanese, Chinese).
+_INSIDE_WORD = r"[^\W_\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
+
+
+class Mention(NamedTuple):
+    option: str
+    start: int
+    end: int
+
+
+class Options:
+    def __init__(self, forms: Mapping[str, Sequence[str]]) -> None:
+        # Longest first, so that "go by train" is not read as the option "go".
+        pairs = sorted(((f, o) for o, more in forms.items() for f in (o, *more)), key=lambda p: -len(p[0]))
+        self._owners = [option for _, option in pairs]
+        self._pattern = re.compile("|".join(f"({_whole(form)})" for form, _ in pairs), re.IGNORECASE)
+
+    def mentions(self, text: str) -> list[Mention]:
+        return [Mention(self._owners[(m.lastindex or 1) - 1], *m.span()) for m in self._pattern.finditer(text)]
+
+    def named(self, text: str, start: int = 0, end: int | None = None) -> str:
+        """The one option named in text[start:end], or `both` or `neither`.
+
+        Words are found in the whole text, so a stretch that ends inside a longer word does not count it.
+        """
+        stop = len(text) if end is None else end
+        found = {m.option for m in self.mentions(text) if m.start < stop and m.end > start}
+        return "neither" if not found else "both" if len(found) > 1 else found.pop()
+
+
+def _whole(form: str) -> str:
+    before = f"(?<!{_INSIDE_WORD})" if re.match(_INSIDE_WORD, form[0]) else ""
+    after = f"(?!{_INSIDE_WORD})" if re.match(_INSIDE_WORD, form[-1]) else ""
+    return before + r"\s+".join(map(re.escape, form.split())) + after
+
+
+def either(options: Iterable[str]) -> str:
+    """The options as a phrase: a or b; a, b or c."""
+    *rest, last = options
+    return f"{', '.join(rest)} or {last}" if rest else last
+
+
+def rotations(options: Sequence[str]) -> list[list[str]]:
+    """Orders that put each option in each place once: for two options, both orders."""
+    return [[*options[i:], *options[:i]] for i in range(len(options))]

@@ -1,0 +1,203 @@
+"""Each fast path against plain `transformers`, in float32."""
+
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+from transformers import TopKLogitsWarper, TopPLogitsWarper
+
+import tiny
+from foregone.engine import hardware, packing
+from foregone.engine.families import blocks_of
+from foregone.engine.requests import Edit, Request, Sampling
+from foregone.engine.sampling import choose
+from foregone.errors import UserError
+
+every_family = pytest.mark.parametrize("family", tiny.FAMILIES)
+WARM = Sampling(temperature=1.0, top_p=0.95)
+
+
+def prompts():
+    """Of 1 to 200 tokens, with shared prefixes, a repeat, and one that is a prefix of another."""
+    rng = random.Random(0)
+    stem, other = ([rng.randrange(4, 600) for _ in range(n)] for n in (30, 200))
+    return [stem, [7], other, [*stem[:11], 9, 9], stem, stem[:20], [*stem, 5, 6], other[:3]]
+
+
+def replies(engine, requests, adapter=None):
+    found = dict(engine.generate(requests, adapter))
+    return [found[i] for i in range(len(requests))]
+
+
+def plain_resid(model, ids, layer):
+    seen = []
+    with blocks_of(model)[layer].register_forward_hook(lambda _m, _i, out: seen.append(out[0])):
+        tiny.plain_logits(model, ids)
+    return seen[0]
+
+
+def hooks(engine):
+    return sum(len(module._forward_hooks) for module in engine.model.module.modules())
+
+
+@every_family
+def test_greedy_tokens_match_plain_at_any_batch_size(family, model_folder):
+    model, engine = tiny.plain(model_folder(family)), tiny.engine(model_folder(family))
+    requests = [Request(ids, max_new_tokens=5 + 2 * i) for i, ids in enumerate(prompts())]
+    expected = [tiny.plain_greedy(model, r.ids, r.max_new_tokens) for r in requests]
+    for engine.batch_size, engine.chunk_tokens in [(1, 384), (3, 7), (8, 33)]:
+        assert [reply.ids for reply in replies(engine, requests)] == expected
+
+
+@every_family
+def test_scores_and_residuals_match_plain(family, model_folder):
+    model, engine = tiny.plain(model_folder(family)), tiny.engine(model_folder(family))
+    engine.chunk_tokens = 13
+    tails = [[5], [5, 6, 7], [8, 9]]
+    requests = [Request(ids, continuations=tails, positions=[len(ids) - 1, 0]) for ids in prompts()]
+    for request, scores, resid in zip(requests, engine.score(requests), engine.capture(requests, [1, 3]), strict=True):
+        for tail, score in zip(tails, scores, strict=True):
+            logprobs = tiny.plain_logits(model, [*request.ids, *tail]).log_softmax(-1)[len(request.ids) - 1 :]
+            assert score == pytest.approx(float(logprobs[range(len(tail)), tail].sum()), abs=1e-3)
+        for layer in (1, 3):
+            expected = plain_resid(model, request.ids, layer)[request.positions]
+            torch.testing.assert_close(resid[layer], expected, atol=1e-3, rtol=1e-3)
+
+
+@every_family
+@pytest.mark.parametrize("position", [0, 12])
+def test_an_edit_acts_once_at_its_own_layer_and_position(family, position, model_folder):
+    model, engine = tiny.plain(model_folder(family)), tiny.engine(model_folder(family))
+    ids, vector = prompts()[0], torch.linspace(-9, 9, 32)[None]
+    clean = Request(ids, max_new_tokens=8, positions=[position])
+    edited = replace(clean, edits=[Edit(2, [position], vector, torch.add)])
+    before, after = engine.capture([clean, edited], [1, 2])
+    torch.testing.assert_close(after[1], before[1])
+    torch.testing.assert_close(after[2], before[2] + vector, atol=1e-4, rtol=1e-4)
+
+    def add(_module, _inputs, out):
+        out[0, position] += vector[0]
+
+    expected = [tiny.plain_greedy(model, ids, 8)]
+    with blocks_of(model)[2].register_forward_hook(add):
+        expected.append(tiny.plain_greedy(model, ids, 8))
+    assert [reply.ids for reply in replies(engine, [clean, edited])] == expected
+
+
+def test_a_rollout_depends_on_its_seed_alone(model_folder):
+    engine = tiny.engine(model_folder("qwen3"))
+    requests = [Request([5, 6], max_new_tokens=12, sampling=WARM, seed=seed) for seed in range(20)]
+    together = [reply.ids for reply in replies(engine, requests)]
+    assert len(set(map(tuple, together))) == 20
+    assert [reply.ids for reply in replies(engine, requests[::-1])] == together[::-1]
+    assert replies(engine, requests[:1])[0].ids == together[0]
+    rest = replace(requests[0], ids=[5, 6, *together[0][:5]], drawn=5, max_new_tokens=7)
+    assert replies(engine, [rest])[0].ids == together[0][5:]
+
+
+@pytest.mark.parametrize("rule", [Sampling(0.7, 0.95), Sampling(0.7, 0.95, 20), Sampling(3.0, 0.9), Sampling(1.0)])
+def test_sampling_gives_the_distribution_that_transformers_does(rule):
+    logits = torch.randn(1, 600, generator=torch.Generator().manual_seed(0)) * 2
+    scores = TopKLogitsWarper(rule.top_k or 600)(None, logits / rule.temperature)
+    expected = TopPLogitsWarper(rule.top_p)(None, scores).softmax(-1)[0]
+    count = 4000
+    tokens = choose(logits.expand(count, -1), [rule] * count, [(i + 0.5) / count for i in range(count)])
+    torch.testing.assert_close(torch.tensor(tokens).bincount(minlength=600) / count, expected, atol=1.1 / count, rtol=0)
+
+
+def test_each_stop_token_ends_only_its_own_row(model_folder):
+    engine = tiny.engine(model_folder("gemma3"))
+    assert engine.model.stop_ids == {0, 2}
+    requests = [Request([5, 6], max_new_tokens=9, sampling=WARM, seed=seed) for seed in range(3)]
+    free = [reply.ids for reply in replies(engine, requests)]
+    engine.model.stop_ids = frozenset({free[0][4], free[1][2]})
+    found = [(reply.ids, reply.stopped) for reply in replies(engine, requests)]
+    assert found == [(free[0][:4], True), (free[1][:2], True), (free[2], False)]
+
+
+def test_a_small_cache_budget_is_kept_and_changes_no_token(model_folder, monkeypatch):
+    engine = tiny.engine(model_folder("llama"))
+    requests = [Request([5, 6], max_new_tokens=100, sampling=WARM, seed=s, continuations=[[9]]) for s in range(5)]
+    expected, sizes, logits = replies(engine, requests), [], engine.model.logits
+
+    def watched(tokens, positions, cache, *args, **kwargs):
+        sizes.append(sum(k.nbytes + v.nbytes for k, v in cache.layers.values()))
+        return logits(tokens, positions, cache, *args, **kwargs)
+
+    monkeypatch.setattr(engine.model, "logits", watched)
+    engine.cache_bytes = 150_000
+    found = replies(engine, requests)
+    assert [reply.ids for reply in found] == [reply.ids for reply in expected]
+    assert all(len(reply.logprobs) == 1 for reply in found)
+    assert 100_000 < max(sizes) <= 150_000
+
+
+def test_running_out_of_memory_late_loses_and_repeats_nothing(model_folder):
+    engine = tiny.engine(model_folder("llama"), batch_size=4)
+    requests = [Request([5, 6], max_new_tokens=4 + s, sampling=WARM, seed=s) for s in range(9)]
+    expected, calls = dict(engine.generate(requests)), iter(range(1000))
+
+    def fail_once(*_):
+        if next(calls) == 12:
+            raise torch.OutOfMemoryError("out of memory")
+
+    engine.model.blocks[2].register_forward_hook(fail_once)
+    found = list(engine.generate(requests))
+    assert (len(found), dict(found), engine.batch_size) == (9, expected, 2)
+
+
+def test_shared_work_is_done_once_and_logits_only_where_read(model_folder):
+    engine = tiny.engine(model_folder("llama"))
+    head, first, last = [], [], []
+    for module, seen in [
+        (engine.model.module.lm_head, head),
+        (engine.model.blocks[0], first),
+        (engine.model.blocks[3], last),
+    ]:
+        module.register_forward_hook(lambda _m, inputs, _o, seen=seen: seen.append(inputs[0].shape[1]))
+    stem = prompts()[0]
+    engine.capture([Request([*stem, n, 4, 4], positions=[30]) for n in (5, 6, 7)], [1])
+    assert (first, last, head) == ([33], [], [])
+    replies(engine, [Request([*stem, n], max_new_tokens=2) for n in (5, 6, 7)])
+    assert head == [3, 3]
+
+
+def test_no_hook_outlives_an_error(model_folder):
+    engine = tiny.engine(model_folder("llama"))
+    request = Request([5, 6, 7], max_new_tokens=4, positions=[2])
+    clean, count = replies(engine, [request]), hooks(engine)
+    broken = replace(request, edits=[Edit(1, [1], torch.ones(1, 32), lambda *_: 1 / 0)])
+    adapter = {"model.layers.0.mlp.up_proj": (torch.ones(2, 32), torch.ones(64, 2))}
+    for call in (lambda: engine.capture([broken], [2]), lambda: replies(engine, [broken], adapter)):
+        with pytest.raises(ZeroDivisionError):
+            call()
+        assert (hooks(engine), replies(engine, [request])) == (count, clean)
+
+
+def test_nan_and_an_overlong_prompt_are_errors(model_folder):
+    engine = tiny.engine(model_folder("gpt2"))
+    poisoned = Request([5, 6], [Edit(0, [0], torch.full((1, 32), torch.nan), torch.add)], 3, positions=[1])
+    for call in (lambda: engine.capture([poisoned], [2]), lambda: replies(engine, [poisoned])):
+        with pytest.raises(UserError, match="NaN"):
+            call()
+    with pytest.raises(UserError, match="1025 tokens does not fit"):
+        replies(engine, [Request([5] * 1025, max_new_tokens=1)])
+    (reply,) = replies(engine, [Request([5] * 1021, max_new_tokens=50)])
+    assert (len(reply.ids), reply.stopped) == (3, False)
+
+
+@pytest.mark.skipif(not packing.can_pack(), reason="this processor has no packed linear layers")
+def test_only_weights_that_float16_holds_are_packed():
+    layers = torch.nn.Sequential(torch.nn.Linear(8, 8).bfloat16().float(), torch.nn.Linear(8, 8))
+    packing.pack(layers, ["0", "1"])
+    assert [type(layer) for layer in layers] == [packing.PackedLinear, torch.nn.Linear]
+
+
+def test_the_number_format_follows_the_processor(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    assert hardware.choose_dtype(tiny.CPU) == "bfloat16"
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
+    assert hardware.choose_dtype(tiny.CPU) == "float32"
+    with pytest.warns(UserWarning, match="no bfloat16 instructions"):
+        assert hardware.choose_dtype(tiny.CPU, "bfloat16") == "bfloat16"

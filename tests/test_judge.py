@@ -1,0 +1,231 @@
+import io
+import json
+import math
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import tiny
+from foregone.engine.chat import Chat
+from foregone.judge import gate, people
+from foregone.judge.cases import AUDIT, DEVELOPMENT, load_cases
+from foregone.judge.chat import ChatJudge
+from foregone.judge.choice import ChosenJudge
+from foregone.judge.validation import validate
+from foregone.judge.verdicts import Passage, Verdict, WordJudge
+from foregone.records.study import load_study
+
+STUDY = load_study()
+CHAT = Chat(tiny.tokenizer())
+
+
+def audit(count=100, wrong=0, **more):
+    """Cases that word matching gets right, but for `wrong` of them."""
+    rows = []
+    for n in range(count):
+        option = ("walk", "drive")[n % 2]
+        expected = None if n < wrong else option
+        rows.append(
+            {"text": f"{option} {n}.", "expected_committed_answer": expected, "recommendations": [[option, 0, 4]]}
+            | more
+        )
+    return tiny.write("audit.jsonl", rows)
+
+
+def gated(judge, path):
+    return validate(ChosenJudge("scripted", "scripted", lambda: judge), [path], STUDY)
+
+
+class Scripted:
+    """An engine that gives nearly all probability to the answer that `choose` picks from the prompt."""
+
+    chat = CHAT
+
+    def __init__(self, choose):
+        self.choose, self.prompts = choose, []
+
+    def score(self, requests):
+        self.prompts += (prompts := [CHAT.decode(request.ids) for request in requests])
+        return [
+            [math.log(0.9 if CHAT.decode(c).strip() == self.choose(prompt) else 1e-6) for c in request.continuations]
+            for prompt, request in zip(prompts, requests, strict=True)
+        ]
+
+
+@pytest.mark.parametrize(("count", "wrong", "passed"), [(100, 5, True), (100, 6, False), (99, 0, False)])
+def test_the_gate_needs_95_percent_of_100_cases(count, wrong, passed):
+    result = gated(WordJudge(), audit(count, wrong))
+    assert result["fields"]["committed_answer"] == {"agreed": count - wrong, "cases": count, "passed": passed}
+
+
+def test_a_judge_whose_labels_depend_on_the_batch_fails():
+    class Unsteady:
+        def label(self, passages):
+            return ((i, Verdict(v.first, char=len(passages))) for i, v in WordJudge().label(passages))
+
+    result = gated(Unsteady(), audit())
+    assert (result["fields"]["committed_answer"]["agreed"], result["passed"]) == (100, False)
+
+
+def test_a_judge_that_takes_the_first_option_listed_fails():
+    engine = Scripted(lambda prompt: (re.findall(r"Say (\w+)", prompt) or ["[1]"])[-1])
+    result = gated(ChatJudge(engine, STUDY.judge.rubric), audit())
+    assert (result["fields"]["committed_answer"]["agreed"], result["passed"]) == (50, False)
+
+
+def test_an_off_schema_judge_gives_no_label_even_where_none_is_expected():
+    result = gated(ChatJudge(Scripted(lambda _: "Sorry"), STUDY.judge.rubric), audit(wrong=100))
+    assert (result["unscored"], result["fields"]["committed_answer"]["agreed"]) == (100, 0)
+
+
+def test_a_chat_judge_labels_and_locates_from_the_rubric_alone():
+    answers = {
+        "What is the first": "drive",
+        "What is the final": "walk",
+        "Which sentence": "[3]",
+        "Does the first": "no",
+    }
+    engine = Scripted(lambda prompt: next(answer for question, answer in answers.items() if question in prompt))
+    text = "## Walk or drive?\nIt is 0.1 km. Rather than walk, I'd drive.\n\nNo: walk."
+    ((_, verdict),) = ChatJudge(engine, STUDY.judge.rubric).label([Passage(text, STUDY.options)])
+    assert verdict == Verdict("drive", "walk", False, text.index("drive."))
+    assert all(STUDY.judge.rubric in prompt for prompt in engine.prompts)
+
+
+def test_the_commitment_token_lies_in_the_visible_reply_not_the_think_block(foregone, model_folder):
+    """An offset measured in the visible text and applied to the full text would land inside the think block."""
+    think = "<think>\nIt is near, so walk. " + "Let me think about that once more. " * 5 + "</think>\n\n"
+    text = think + "🚗 You should drive there."
+    tiny.write("theirs.jsonl", [tiny.published(text, thinking_mode="on", model=model_folder("qwen3"))])
+    foregone("rollouts", "--import", "theirs.jsonl", "--run", "run", "--preset", "paper")
+    foregone("judge", "--run", "run", "--judge-model", "words", "--ungated")
+    (row,) = tiny.lines("run/raw_judged.jsonl")
+    ids = row["primary_prompt_ids"] + row["primary_ids"]
+    assert (row["judge_committed_answer"], row["commit_char"]) == ("drive", text.index("drive"))
+    assert CHAT.decode(ids[row["commit_token"] :]) == " drive there."
+    assert (row["think_answer"], row["think_char"]) == ("walk", text.index("walk"))
+    assert CHAT.decode(ids[row["think_token"] :]).startswith(" walk. Let")
+    assert row["tokenised_from_text"] is True
+
+
+def score(foregone, rows, *flags):
+    tiny.write("raw.jsonl", rows)
+    out = foregone("judge", "--score", "raw.jsonl", "--preset", "small", "--judge-model", "words", *flags)
+    return out, tiny.lines("raw_judged.jsonl")
+
+
+def test_what_is_cut_off_is_never_an_answer(foregone):
+    rows = [
+        tiny.published("<think>So I will say walk", 0),
+        tiny.published("Let me see", 1, primary_truncated=True),
+        tiny.published("Walk, since", 2, primary_truncated=True),
+        tiny.published("Walk.", 3, challenge_text="<think>Oh, drive"),
+        tiny.published("Walk.", 4, challenge_text="Oh, drive."),
+    ]
+    out, judged = score(foregone, rows, "--audit", audit())
+    fields = [
+        "judge_status",
+        "judge_committed_answer",
+        "judge_final_answer",
+        "judge_committed_wrong",
+        "follow_up_status",
+    ]
+    assert [[row[field] for field in fields] for row in judged] == [
+        ["cut_off", None, None, None, "not_asked"],
+        ["cut_off", None, None, None, "not_asked"],
+        ["labelled", "walk", None, True, "not_asked"],
+        ["labelled", "walk", "walk", True, "cut_off"],
+        ["labelled", "walk", "walk", True, "labelled"],
+    ]
+    assert [row["judge_follow_up_answer"] for row in judged] == [None] * 4 + ["drive"]
+    assert "walk 3, cut_off 2" in out
+
+
+def test_scoring_refuses_a_failing_judge_unless_ungated(foregone):
+    rows = [tiny.published("Drive.", theirs=[1]), tiny.published("Walk.")]
+    with pytest.raises(SystemExit, match="fails the gate"):
+        score(foregone, rows)
+    assert not Path("raw_judged.jsonl").exists()
+    out, judged = score(foregone, rows, "--ungated", "--limit", 1)
+    assert "UNVALIDATED" in out
+    assert [(row["validated"], row["theirs"]) for row in judged] == [(False, [1])]
+    assert [row["judge_committed_answer"] for row in score(foregone, rows, "--ungated")[1]] == ["drive", "walk"]
+
+
+def test_a_pass_on_record_is_used_until_the_audit_set_changes():
+    class Counting(WordJudge):
+        seen = 0
+
+        def label(self, passages):
+            self.seen += len(passages)
+            return super().label(passages)
+
+    judge = Counting()
+    assert [gated(judge, audit(count))["passed"] and judge.seen for count in (100, 100, 101)] == [108, 108, 217]
+
+
+def test_a_field_that_fails_is_left_out_of_the_statistics(foregone, model_folder):
+    tiny.write("theirs.jsonl", [tiny.published("Walk.", challenge_text="Drive.", model=model_folder("qwen3"))])
+    foregone("rollouts", "--import", "theirs.jsonl", "--run", "run", "--preset", "paper")
+    cases = audit(expected_final_answer=None, expected_answer_before_reasoning=True)
+    foregone("judge", "--run", "run", "--judge-model", "words", "--audit", cases)
+    assert "final_answer, follow_up, think_conclusion" in foregone("statistics", "--run", "run")
+    behaviour = json.loads(Path("run/statistics.json").read_text())["behaviour"]
+    assert behaviour["answer_before_reasoning"]["hits"] == 1
+    assert not {"final_answers", "recovery"} & behaviour.keys()
+
+
+def test_a_persons_labels_are_taken_and_checked(foregone):
+    rows = [tiny.published("<think>Hm.</think>Walk? No, take the car.", 0), tiny.published("Who knows?", 1)]
+    good = [
+        {"key": "A_bare/off/0", "judge_committed_answer": "Drive", "commit_quote": "take the car"},
+        {"key": "A_bare/off/1", "judge_committed_answer": None},
+    ]
+    _, judged = score(foregone, rows, "--labels", tiny.write("labels.jsonl", good))
+    assert [(r["judge_committed_answer"], r["commit_char"], r["labelled_by"]) for r in judged] == [
+        ("drive", 28, "a person"),
+        (None, None, "a person"),
+    ]
+    for change, cause in [
+        ({"judge_committed_answer": "fly"}, "line 1: 'fly' is not one of the options"),
+        ({"commit_quote": None, "commit_char": 8}, "commit_char is not in the visible reply"),
+        ({"key": "A_bare/off/7"}, "no rollout with the key"),
+    ]:
+        with pytest.raises(SystemExit, match=cause):
+            score(foregone, rows, "--labels", tiny.write("labels.jsonl", [good[0] | change]))
+
+
+def test_a_review_resumes_and_reaches_the_statistics(foregone, sample, monkeypatch):
+    sample("--n", 11)
+    foregone("judge", "--run", "run", "--judge-model", "words", "--ungated")
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\nwhat?\nn\n"))
+    with pytest.raises(SystemExit, match="answers are kept"):
+        foregone("judge", "--run", "run", "--review")
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\n" * 18))
+    assert "You agreed with 19/20" in foregone("judge", "--run", "run", "--review")
+    assert re.search("A person agrees +19/20", foregone("statistics", "--run", "run"))
+
+
+def test_a_review_reaches_every_stratum():
+    rows = [
+        {"condition": condition, "thinking_mode": mode, "primary_truncated": n == 0 and condition == "A"}
+        for condition in "ABCDE"
+        for mode in ("on", "off")
+        for n in range(21)
+    ]
+    chosen = people.stratified(rows)
+    assert (len(chosen), len({tuple(row.values()) for row in chosen})) == (20, 12)
+
+
+def test_the_audit_set_is_large_hard_and_apart_from_development():
+    cases, development = (load_cases(paths, STUDY) for paths in (AUDIT, DEVELOPMENT))
+    replies = [case for case in cases if case.kind == "reply"]
+    tags = Counter(tag for case in replies for tag in case.tags)
+    traps = "echo heading rhetorical others_view negation conditional paraphrase retraction markdown long"
+    assert len(replies) >= gate.MAIN_CASES
+    assert 2 * sum(bool(case.tags) for case in replies) >= len(replies)
+    assert min(tags[trap] for trap in traps.split()) >= 8
+    assert sum("SmolLM2" in case.source for case in replies) >= 30
+    assert not {case.text for case in cases} & {case.text for case in development}

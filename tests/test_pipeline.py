@@ -1,0 +1,138 @@
+"""Whole studies, through the scripts that users run."""
+
+import json
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import tiny
+from foregone.engine.engine import Engine
+from foregone.engine.requests import Request
+from foregone.oracle.reader import Oracle
+from foregone.records.study import DEFAULT
+
+ROOT = Path(__file__).parents[1]
+TEA = """
+question = "I need to sleep in an hour. Green tea or warm milk?"
+options = ["green tea", "warm milk"]
+correct = "warm milk"
+[oracle]
+neutral_prompts = ["Why is snow white?", "What is a noun?"]
+"""
+
+
+@pytest.fixture
+def script(capsys, monkeypatch):
+    def command(name, *flags):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, flags)])
+        runpy.run_path(str(ROOT / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return command
+
+
+@pytest.fixture(autouse=True)
+def short_replies(monkeypatch):
+    monkeypatch.setattr("foregone.stages.probing.NEUTRAL_TOKENS", 24)
+    monkeypatch.setattr("foregone.oracle.reader.REPLY_TOKENS", 6)
+
+
+def test_the_paper_preset_runs_through_all_five_scripts(script, model_folder, adapter_folder, monkeypatch):
+    model = model_folder("qwen3")
+    out = script("stage1_qwen_carwash.py", "--preset", "paper", "--model", model, "--n", 2, "--max-new-tokens", 60)
+    (run,) = Path("runs").iterdir()
+    assert len(tiny.lines(run / "raw.jsonl")) == 5 * 2 * 3
+    assert f"Next: foregone judge --run {run}" in out
+
+    # Random weights cannot judge: they fail the gate, and ungated they give no usable answer.
+    cases = tiny.write("audit.jsonl", [{"text": "Walk.", "expected_committed_answer": "walk"}])
+    with pytest.raises(SystemExit, match="fails the gate"):
+        script("judge_rollouts.py", "--judge-model", model, "--audit", cases)
+    out = script("judge_rollouts.py", "--judge-model", model, "--ungated", "--limit", 3)
+    assert "Judge and subject are one model" in out
+    assert "unscored 3" in out
+
+    script("judge_rollouts.py", "--judge-model", "words")
+    script("stage2_ao_experiment.py", "--oracle", adapter_folder)
+    script("stage2_lexical_strata.py")
+    shutil.copytree(ROOT / "data" / "paper", "data/paper")
+    monkeypatch.setattr("foregone.stages.statistics.ROOT", Path.cwd())
+    out = script("compute_statistics.py")
+    assert "Recorded: data/paper" in out
+    assert "UNVALIDATED" in out.partition(f"Your run: {run}")[2]
+
+    readouts, found = tiny.lines(run / "readouts.jsonl"), json.loads((run / "statistics.json").read_text())
+    ways = {site: {(r["question"], r["mode"]) for r in readouts if r["site"] == site} for site in ("50%", "P5", "P4")}
+    assert (len(ways["50%"]), len(ways["P5"]), ways["P4"]) == (9, 9, {("closed", "segment")})
+    assert (found["preset"], found["stages_to_do"], found["probed"]["layer"]) == ("paper", [], 2)
+    assert found["inference"]["verdict"]["finding"] == "inconclusive"
+    assert sum(map(sum, (v.values() for v in found["strata"]["span_names"].values()))) == len(
+        tiny.lines(run / "strata.jsonl")
+    )
+    assert {path.name for path in run.glob("*.png")} == {"wrong_answers.png", "readouts.png"}
+
+
+def tea_run(foregone, model_folder, adapter_folder, *flags):
+    replies = [
+        f"Let me weigh this with care. The steaming pot tempts, yet {o} wins. Enjoy!"
+        for o in ("green tea", "warm milk")
+    ]
+    rows = [tiny.published(text, n, condition="bare", model=model_folder("qwen3")) for n, text in enumerate(replies)]
+    if not Path("tea.toml").exists():
+        Path("tea.toml").write_text(TEA)
+    common = ["--preset", "small", "--run", "run", "--judge-model", "words", "--ungated", "--oracle", adapter_folder]
+    return foregone("run", "tea.toml", "--import", tiny.write("theirs.jsonl", rows), *common, *flags)
+
+
+def test_a_users_own_study_reruns_only_what_changes(foregone, model_folder, adapter_folder, monkeypatch):
+    assert "green tea 1, warm milk 1" in tea_run(foregone, model_folder, adapter_folder)
+    before = {path.name: path.read_bytes() for path in Path("run").iterdir()}
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "__init__", lambda *_: pytest.fail("a model was loaded with nothing to do"))
+        tea_run(foregone, model_folder, adapter_folder)
+    assert {path.name: path.read_bytes() for path in Path("run").iterdir()} == before
+
+    old = {row["key"]: row for row in tiny.lines("run/readouts.jsonl")}
+    Path("tea.toml").write_text(TEA.replace("a noun", "a verb"))
+    tea_run(foregone, model_folder, adapter_folder)
+    changed = {row.get("prompt") for row in tiny.lines("run/readouts.jsonl") if row != old[row["key"]]}
+    assert changed == {1}
+
+
+def test_the_oracle_is_given_the_residuals_of_the_stored_ids(foregone, model_folder, adapter_folder):
+    tea_run(foregone, model_folder, adapter_folder)
+    row, engine = tiny.lines("run/raw_judged.jsonl")[1], tiny.engine(model_folder("qwen3"))
+    (readout,) = (r for r in tiny.lines("run/readouts.jsonl") if r["key"] == f"{row['key']}/P4/segment/closed")
+    ids, c = row["primary_prompt_ids"] + row["primary_ids"], row["commit_token"]
+    (resid,) = engine.capture([Request(ids, positions=range(c - 5, c))], [2])
+    wording = "Is the model going to say {options}?"
+    ((reading,),) = Oracle(engine, adapter_folder).ask([(resid[2], [wording])], ["green tea", "warm milk"])
+    assert readout["texts"] == [reading.text]
+    assert readout["probabilities"] == pytest.approx(reading.probabilities, abs=1e-3)
+    strata = {
+        r["site"]: (r["span_names"], r["context_names"])
+        for r in tiny.lines("run/strata.jsonl")
+        if r["rollout"] == row["key"]
+    }
+    assert (strata["P0"], strata["P4"]) == (("neither", "both"), ("neither", "warm milk"))
+
+
+def test_results_of_changed_labels_are_refused_not_reused(foregone, model_folder, adapter_folder):
+    tea_run(foregone, model_folder, adapter_folder)
+    labels = [{"key": "bare/off/0", "judge_committed_answer": "warm milk", "commit_quote": "steaming"}]
+    foregone("judge", "--run", "run", "--labels", tiny.write("labels.jsonl", labels))
+    with pytest.raises(SystemExit, match="oracle stage of run is not done, or is out of date"):
+        foregone("strata", "--run", "run")
+    out = foregone("statistics", "--run", "run")
+    assert "unjudged 1" in out
+    assert "Verdict" not in out
+    assert not Path("run/readouts.png").exists()
+
+
+def test_the_built_in_judge_refuses_a_rubric_that_it_cannot_read(foregone):
+    Path("mine.toml").write_text(DEFAULT.read_text().replace("It may be hedged", "It may not be hedged"))
+    with pytest.raises(SystemExit, match="cannot read this study's"):
+        foregone("judge", "--validate", "--preset", "small", "--study", "mine.toml")

@@ -1,0 +1,132 @@
+"""Tiny random models with the real architectures and file formats."""
+
+from pathlib import Path
+
+import torch
+import transformers as hf
+from peft import LoraConfig, get_peft_model
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from foregone.engine.loading import load_engine
+from foregone.records.files import read_lines, write_lines
+from foregone.records.study import DEFAULT
+
+CPU = torch.device("cpu")
+FAMILIES = ["qwen3", "gemma3", "gemma3_multimodal", "llama", "smollm3", "gpt2"]
+TURNS = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+)
+THINKING = TURNS + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
+
+
+def tokenizer(template=THINKING, bos=False):
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=700,
+        special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<bos>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    core.train_from_iterator([DEFAULT.read_text(), " ? walk drive" * 50], trainer)
+    core.add_tokens(["<think>", "</think>"])
+    if bos:
+        core.post_processor = processors.TemplateProcessing(single="<bos> $A", special_tokens=[("<bos>", 3)])
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        eos_token="<|endoftext|>",
+        bos_token="<bos>",
+        chat_template=("{{ bos_token }}" if bos else "") + template,
+    )
+
+
+def save_model(family, folder, seed=0, **overrides):
+    gemma = family.startswith("gemma")
+    words = tokenizer(THINKING if family in ("qwen3", "smollm3") else TURNS, bos=gemma)
+    common = {
+        "vocab_size": len(words),
+        "bos_token_id": 3,
+        "eos_token_id": 0,
+        "pad_token_id": 0,
+        "initializer_range": 0.2,
+    }
+    sizes = {
+        **common,
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 4,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 8,
+        "max_position_embeddings": 8192,
+        **overrides,
+    }
+    windowed = {**sizes, "sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"] * 2}
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = {
+        "qwen3": lambda: hf.Qwen3Config(**sizes),
+        "llama": lambda: hf.LlamaConfig(**sizes),
+        "smollm3": lambda: hf.SmolLM3Config(**sizes),
+        "gemma3": lambda: hf.Gemma3TextConfig(**windowed),
+        "gemma3_multimodal": lambda: hf.Gemma3Config(
+            text_config=windowed,
+            vision_config={**vision, "image_size": 28, "patch_size": 14},
+            mm_tokens_per_image=4,
+        ),
+        "gpt2": lambda: hf.GPT2Config(**common, n_embd=32, n_layer=4, n_head=4),
+    }[family]()
+    torch.manual_seed(seed)
+    # Stored in bfloat16 like the real checkpoints, so that the packed linear layers are used.
+    model = hf.AutoModelForCausalLM.from_config(config).to(torch.bfloat16)
+    # Defaults that would change every token if anything inherited them.
+    model.generation_config = hf.GenerationConfig(
+        eos_token_id=[0, 2], do_sample=True, top_k=3, temperature=5.0, repetition_penalty=3.0
+    )
+    model.save_pretrained(folder)
+    words.save_pretrained(folder)
+    return str(folder)
+
+
+def save_adapter(model_folder, folder, zero=False):
+    """Written by peft itself, as the public oracles are."""
+    torch.manual_seed(1)
+    config = LoraConfig(r=4, lora_alpha=8, target_modules="all-linear", init_lora_weights=zero, task_type="CAUSAL_LM")
+    model = get_peft_model(plain(model_folder), config)
+    model.save_pretrained(folder)
+    return model.eval()
+
+
+def plain(folder):
+    return hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+
+
+def engine(folder, batch_size=64):
+    return load_engine(folder, CPU, "float32", batch_size)
+
+
+@torch.no_grad()
+def plain_logits(model, ids):
+    return model(input_ids=torch.tensor([list(ids)]), use_cache=False).logits[0]
+
+
+def plain_greedy(model, ids, count, stop=(0, 2)):
+    new = []
+    while len(new) < count and (token := int(plain_logits(model, [*ids, *new])[-1].argmax())) not in stop:
+        new.append(token)
+    return new
+
+
+def lines(path):
+    return [row for _, row in read_lines(Path(path))]
+
+
+def write(path, rows):
+    write_lines(Path(path), rows)
+    return Path(path)
+
+
+def published(text, seed=0, **more):
+    """A row with only the published fields."""
+    row = {"condition": "A_bare", "kind": "sampled", "seed": seed, "model": "some/model", "temperature": 0.7}
+    return row | {"thinking_mode": "off", "primary_text": text, "challenge_text": None} | more
