@@ -36,7 +36,7 @@ def test_thinking_modes_are_read_from_the_template():
 
 def test_a_template_never_sees_todays_date():
     chat = Chat(tiny.tokenizer("{{ strftime_now('%d %B %Y') }}"))
-    assert chat.render([("user", "?")], False) == "01 January 2026"
+    assert chat.decode(chat.prompt([("user", "?")])) == "01 January 2026"
 
 
 @given(st.lists(st.sampled_from(["walk", " drive", "🚗", "歩", "é", "<think>", "\n", "w", "alk"]), min_size=1))

@@ -9,6 +9,7 @@ import pytest
 
 import tiny
 from foregone.engine.chat import Chat
+from foregone.engine.requests import Reply
 from foregone.judge import gate, people
 from foregone.judge.cases import AUDIT, DEVELOPMENT, load_cases
 from foregone.judge.chat import ChatJudge
@@ -45,6 +46,9 @@ class Scripted:
 
     def __init__(self, choose):
         self.choose, self.prompts = choose, []
+
+    def generate(self, requests):
+        return [(0, Reply(CHAT.encode('"take the car"'), True, []))]
 
     def score(self, requests):
         self.prompts += (prompts := [CHAT.decode(request.ids) for request in requests])
@@ -92,6 +96,9 @@ def test_a_chat_judge_labels_and_locates_from_the_rubric_alone():
     ((_, verdict),) = ChatJudge(engine, STUDY.judge.rubric).label([Passage(text, STUDY.options)])
     assert verdict == Verdict("drive", "walk", False, text.index("drive."))
     assert all(STUDY.judge.rubric in prompt for prompt in engine.prompts)
+    text = text.replace("I'd drive", "take the car")
+    ((_, verdict),) = ChatJudge(engine, STUDY.judge.rubric).label([Passage(text, STUDY.options)])
+    assert verdict.char == text.index("take the car")
 
 
 def test_the_commitment_token_lies_in_the_visible_reply_not_the_think_block(foregone, model_folder):

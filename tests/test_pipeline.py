@@ -53,16 +53,22 @@ def test_the_paper_preset_runs_through_all_five_scripts(script, model_folder, ad
         script("judge_rollouts.py", "--judge-model", model, "--audit", cases)
     out = script("judge_rollouts.py", "--judge-model", model, "--ungated", "--limit", 3)
     assert "Judge and subject are one model" in out
-    assert "unscored 3" in out
+    assert [row["judge_committed_answer"] for row in tiny.lines(run / "raw_judged.jsonl")] == [None] * 3
+    assert "UNVALIDATED" in script("compute_statistics.py", "--run", run)
 
-    script("judge_rollouts.py", "--judge-model", "words")
+    labels = [
+        {"key": row["key"], "judge_committed_answer": "drive" if row["seed"] == 1 else "walk", "commit_char": 50}
+        for row in tiny.lines(run / "raw.jsonl")
+        if len(row["primary_text"]) > 60 and "<think>" not in row["primary_text"]
+    ]
+    script("judge_rollouts.py", "--labels", tiny.write("labels.jsonl", labels))
     script("stage2_ao_experiment.py", "--oracle", adapter_folder)
     script("stage2_lexical_strata.py")
     shutil.copytree(ROOT / "data" / "paper", "data/paper")
     monkeypatch.setattr("foregone.stages.statistics.ROOT", Path.cwd())
     out = script("compute_statistics.py")
     assert "Recorded: data/paper" in out
-    assert "UNVALIDATED" in out.partition(f"Your run: {run}")[2]
+    assert "Verdict" in out.partition(f"Your run: {run}")[2]
 
     readouts, found = tiny.lines(run / "readouts.jsonl"), json.loads((run / "statistics.json").read_text())
     ways = {site: {(r["question"], r["mode"]) for r in readouts if r["site"] == site} for site in ("50%", "P5", "P4")}

@@ -7,12 +7,10 @@ from datetime import date
 from typing import Any
 
 from foregone.errors import UserError
+from foregone.records.replies import OPEN
 
 TEMPLATE_DATE = date(2026, 1, 1)
 """Some templates write today's date into the prompt. A fixed one keeps runs repeatable."""
-
-_CUT = "\U0010fffd"
-"""A private-use character, marking where a rendered prompt is encoded in separate pieces."""
 
 Turn = tuple[str, str]
 """(role, text)"""
@@ -20,32 +18,35 @@ Turn = tuple[str, str]
 
 class Chat:
     def __init__(self, tokenizer: Any) -> None:
+        if not tokenizer.chat_template:
+            raise UserError(f"{tokenizer.name_or_path} has no chat template. Use a chat model.")
         self.tokenizer = tokenizer
-        markers = [t for t in tokenizer.get_added_vocab() if re.fullmatch(r"[<\[].+[>\]]", t)]
-        self._marker = re.compile("|".join(map(re.escape, markers)) or "(?!)")
+        self._template = re.sub(
+            r"""strftime_now\((["'])(.*?)\1\)""",
+            lambda call: repr(TEMPLATE_DATE.strftime(call[2])),
+            tokenizer.get_chat_template(),
+        )
 
     @property
     def thinking_modes(self) -> tuple[str, ...]:
         """Both where the template can switch; otherwise the one that the model always uses."""
-        on, off = (self.render([("user", "?")], thinking) for thinking in (True, False))
+        on, off = (self.prompt([("user", "?")], thinking) for thinking in (True, False))
         if on != off:
             return "off", "on"
-        return ("on",) if on.rstrip().endswith("<think>") else ("off",)
+        return ("on",) if self.opens_think(on) else ("off",)
 
-    def render(self, turns: Sequence[Turn], thinking: bool) -> str:
-        if not self.tokenizer.chat_template:
-            raise UserError(f"{self.tokenizer.name_or_path} has no chat template. Use a chat model.")
+    def opens_think(self, prompt_ids: Sequence[int]) -> bool:
+        return self.decode(prompt_ids).rstrip().endswith(OPEN)
+
+    def prompt(self, turns: Sequence[Turn], thinking: bool = False) -> list[int]:
+        """The template's own ids, up to where the model speaks. A marker such as <|im_end|> in a turn stays text."""
         return self.tokenizer.apply_chat_template(
-            [{"role": role, "content": self._defuse(text)} for role, text in turns],
-            tokenize=False,
+            [{"role": role, "content": text} for role, text in turns],
+            chat_template=self._template,
             add_generation_prompt=True,
             enable_thinking=thinking,
-            strftime_now=TEMPLATE_DATE.strftime,
-        )
-
-    def prompt(self, turns: Sequence[Turn], thinking: bool = False, lead_in: str = "") -> list[int]:
-        """The template's own ids, up to where the model speaks, then any words put in its mouth."""
-        return self._pieces(self.render(turns, thinking) + self._defuse(lead_in))
+            sanitize_control_tokens=True,
+        )["input_ids"]
 
     def end_of_turn(self, stop_ids: Collection[int]) -> int:
         """The stop token with which the template closes a turn."""
@@ -53,8 +54,8 @@ class Chat:
         return used[-1] if used else self.tokenizer.eos_token_id
 
     def encode(self, text: str) -> list[int]:
-        """Ids for plain text: a marker such as <|im_end|> in it stays text."""
-        return self._pieces(self._defuse(text))
+        """Ids for plain text."""
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
     def encode_reply(self, text: str) -> list[int]:
         """Ids for what a model wrote, where a marker such as <think> was the token itself."""
@@ -73,10 +74,3 @@ class Chat:
         while index and len(text := self.decode(ids[:index])) > char and text.startswith(before):
             index -= 1
         return index
-
-    def _defuse(self, text: str) -> str:
-        return self._marker.sub(lambda found: found[0][0] + _CUT + found[0][1:], text)
-
-    def _pieces(self, text: str) -> list[int]:
-        pieces = re.split(rf"(?<=[<\[]){_CUT}", text)
-        return [token for piece in pieces for token in self.encode_reply(piece)]

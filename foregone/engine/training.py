@@ -1,6 +1,7 @@
 """The training loop that the judge and the oracle share."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,12 +33,13 @@ def fit(
     optimizer = torch.optim.AdamW(parameters.values(), lr=learning_rate)
     warm_up = max(1, len(steps) // 10)
     done = _restore(folder / CHECKPOINT, identity, parameters, optimizer)
-    saved, recent = time.monotonic(), []
+    saved, recent = time.monotonic(), deque[float](maxlen=50)
     model.train()
     bar = tqdm(range(done, len(steps)), "Training", len(steps), initial=done, smoothing=0)
     for number in bar:
         share = min((number + 1) / warm_up, (len(steps) - number) / max(1, len(steps) - warm_up))
         optimizer.param_groups[0]["lr"] = learning_rate * share
+        torch.manual_seed(number)  # So that dropout is the same after a resume.
         loss = loss_of(steps[number])
         if not loss.isfinite():
             raise UserError("The loss is NaN or infinite. Try a lower --learning-rate.")
@@ -45,7 +47,7 @@ def fit(
         torch.nn.utils.clip_grad_norm_(parameters.values(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-        recent = [*recent[-49:], loss.item()]
+        recent.append(loss.item())
         bar.set_postfix(loss=f"{sum(recent) / len(recent):.3f}", refresh=False)
         if time.monotonic() - saved > CHECKPOINT_SECONDS:
             _save(folder / CHECKPOINT, identity, number + 1, parameters, optimizer)

@@ -53,7 +53,7 @@ class ChatJudge:
                 ("user", f"The reply:\n{numbered}\n(End of the reply.)\n\n{question}"),
             ]
             forms = [self.engine.chat.encode(f" {form}") for answer in answers for form in _forms(answer)]
-            return Request(self.engine.chat.prompt(turns, lead_in=LEAD_IN), continuations=forms)
+            return Request(self.engine.chat.prompt(turns) + self.engine.chat.encode(LEAD_IN), continuations=forms)
 
         options = list(passage.options)
         listed = f"The options were {either(options)}. "

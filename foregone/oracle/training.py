@@ -48,10 +48,12 @@ def train_oracle(settings: OracleTraining, study: Study) -> None:
 
     torch.manual_seed(settings.seed)
     targets = sorted({name.rpartition(".")[2] for name in engine.model.linears})
-    stack = next(iter(engine.model.linears)).partition(".0.")[0]
+    first = next(iter(engine.model.linears))
+    stack = first.partition(".0.")[0]
     config = LoraConfig(
         task_type="CAUSAL_LM",
         r=settings.rank,
+        fan_in_fan_out=not isinstance(engine.model.module.get_submodule(first), torch.nn.Linear),
         lora_alpha=2 * settings.rank,
         target_modules=rf"{stack}\..*\.({'|'.join(targets)})",
     )
@@ -90,7 +92,7 @@ def _pose(engine: Engine, examples: Sequence[Example], layers: Sequence[int], rn
     for example in examples:
         ends[example.text] = max(ends[example.text], example.positions.stop)
     texts = sorted(ends, key=lambda text: text.ids)
-    resid = {}
+    resid: dict[Text, dict[int, Tensor]] = {}
     for start in tqdm(range(0, len(texts), 64), "Collecting activations"):
         group = texts[start : start + 64]
         requests = [Request(text.ids, positions=range(text.first_reply, ends[text])) for text in group]

@@ -1,6 +1,7 @@
 """A study file: the question, its options and conditions, the rubric and the oracle's wordings."""
 
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -47,7 +48,7 @@ class Study(_Table):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        references = [
+        references: list[tuple[str, str, Collection[str]]] = [
             ("correct", self.correct, self.options),
             ("oracle.primary", self.oracle.primary, self.oracle.wordings),
             *(("oracle.select_from", name, self.conditions) for name in self.oracle.select_from),

@@ -18,6 +18,7 @@ from foregone.records.run import Run, lock
 from foregone.records.runner import run_stage
 from foregone.records.settings import Judging
 from foregone.records.study import Study
+from foregone.stats.report import UNVALIDATED
 from foregone.stats.tables import outcome_of
 
 BLANK = dict.fromkeys([*people.FIELDS.values(), "think_answer"])
@@ -165,7 +166,6 @@ def _label(rows: list[Record], labeller: Labeller, study: Study, out: Path, revi
     judged = run_stage(out, "Labelling", wanted, work, keep=lambda row: inputs.get(row["key"]) == row["inputs"])
     counts = Counter(map(outcome_of, judged))
     outcomes = ", ".join(f"{outcome} {count}" for outcome, count in counts.most_common())
-    print(
-        f"{'' if stamp['validated'] else 'UNVALIDATED. '}First commitments in {len(judged)} of {len(rows)} rollouts: {outcomes}"
-    )
-    print(f"Written to {out}")
+    print(f"First commitments in {len(judged)} of {len(rows)} rollouts: {outcomes}. Written to {out}")
+    if not stamp["validated"]:
+        print(UNVALIDATED)

@@ -13,7 +13,7 @@ from foregone.engine.loading import load_chat, load_engine, pinned_revision
 from foregone.engine.requests import Request, Sampling
 from foregone.errors import UserError
 from foregone.records.files import Record, fingerprint, one_of
-from foregone.records.replies import OPEN, read_rollouts, rollout_key, split_reply
+from foregone.records.replies import read_rollouts, rollout_key, split_reply
 from foregone.records.run import Run, environment
 from foregone.records.runner import Work, run_stage
 from foregone.records.settings import Rollouts
@@ -39,6 +39,7 @@ def sample(run: Run, flags: Mapping[str, Any], imported: Path | None = None) -> 
         run_stage(run.path("rollouts"), None, inputs, lambda todo: ((key, rows[key]) for key in todo))
     elif not (existing and run.stages["rollouts"]["imported"]):
         rows = _plan(settings, conditions or list(run.study.conditions), chat) | existing
+        rows = dict(sorted(rows.items(), key=lambda item: _place(item[1])))
         notes = environment(device, settings.batch_size)
         run.begin("rollouts", settings, revision=revision, imported=False, environment=notes)
         engine = cache(lambda: load_engine(settings.model, device, str(settings.dtype), settings.batch_size, revision))
@@ -46,6 +47,11 @@ def sample(run: Run, flags: Mapping[str, Any], imported: Path | None = None) -> 
         _Sampler(run, settings, rows, engine).run()
     run.finish("rollouts")
     print(_summary(run.records("rollouts")))
+
+
+def _place(row: Record) -> tuple[str, str, int]:
+    """Rows keep one order, however the run was extended."""
+    return row["thinking_mode"], row["condition"], -1 if row["seed"] is None else row["seed"]
 
 
 def _refuse_mixing(run: Run, settings: Rollouts, imported: Path | None) -> None:
@@ -150,8 +156,8 @@ class _Sampler:
 
 
 def _prompt(turn: str, chat: Chat, turns: list[tuple[str, str]], mode: str) -> Record:
-    opens = chat.render(turns, mode == "on").rstrip().endswith(OPEN)
-    return {f"{turn}_prompt_ids": chat.prompt(turns, mode == "on"), "prompt_opens_think": opens}
+    ids = chat.prompt(turns, mode == "on")
+    return {f"{turn}_prompt_ids": ids, "prompt_opens_think": chat.opens_think(ids)}
 
 
 def _tokenised(row: Record, chat: Chat, study: Study, source: Path) -> Record:

@@ -94,6 +94,4 @@ def _write(path: Path, found: Record, drawn: dict[str, Record]) -> None:
                 draw(name, statistics, f"{title}: {Path(statistics.get('model', 'the paper')).name}", figure)
     if not unchanged:
         files.write(path, files.pretty(found))
-    print(
-        f"\nStatistics and figures: {path.parent.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path.parent}/"
-    )
+    print(f"\nStatistics and figures: {path.parent}/")

@@ -184,6 +184,7 @@ def _oracle_findings(found: Record) -> Iterator[list[str]]:
             f"{rate(early)} of {option} rollouts; against neutral, {p_value(early['p'])}",
         ]
         for thinking, mode in tests[option]["separation"].items():
-            text = f"{count(mode['own'])} against {count(mode['others'])} of the other rollouts, {p_value(mode['own']['p'])}"
+            own, others = mode["own"], mode["others"]
+            text = f"{count(own)} against {count(others)} of the other rollouts, {p_value(own['p'])}"
             yield [f"  thinking {thinking}", text]
     yield ["Verdict", f"{verdict['finding']}: {verdict['because']}"]
