@@ -82,7 +82,7 @@ class TreeCache:
 class RowCache:
     """One preallocated slot per row being decoded. Live rows are always the first ones."""
 
-    GROUP = 16
+    GROUP = 4
     """Rows attend in groups, each as far as its longest, so one very long reply does not slow all."""
 
     def __init__(self) -> None:
