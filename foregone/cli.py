@@ -8,15 +8,7 @@ from pathlib import Path
 from foregone import commands
 from foregone.errors import UserError
 from foregone.flags import add_flags
-from foregone.records.settings import (
-    PRESETS,
-    EngineSettings,
-    JudgeTraining,
-    Judging,
-    OracleTraining,
-    Probing,
-    Rollouts,
-)
+from foregone.records.settings import PRESETS, EngineSettings, JudgeTraining, Judging, OracleTraining, Probing, Rollouts
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -47,9 +39,7 @@ def _parser() -> ArgumentParser:
                 "--run", type=Path, metavar="DIR", help="the run directory (default: a folder under runs/)"
             )
             sub.add_argument(
-                "--preset",
-                choices=PRESETS,
-                help="default: the run's; else paper on a GPU with room, else small",
+                "--preset", choices=PRESETS, help="default: the run's; else paper on a GPU with room, else small"
             )
         if name == "run":
             sub.add_argument("study", nargs="?", type=Path, metavar="STUDY.toml", help="default: the car wash")
@@ -77,9 +67,7 @@ def _parser() -> ArgumentParser:
     add_flags(add(commands.oracle), Probing, "oracle")
     add(commands.strata)
     add(commands.statistics).add_argument(
-        "--check",
-        action="store_true",
-        help="write nothing; fail if statistics.json differs from what the data gives",
+        "--check", action="store_true", help="write nothing; fail if statistics.json differs from what the data gives"
     )
     add_flags(add(commands.train_oracle, reads_run=False), OracleTraining)
     add_flags(add(commands.train_judge, reads_run=False), JudgeTraining)

@@ -201,3 +201,12 @@ def test_the_number_format_follows_the_processor(monkeypatch):
     assert hardware.choose_dtype(tiny.CPU) == "float32"
     with pytest.warns(UserWarning, match="no bfloat16 instructions"):
         assert hardware.choose_dtype(tiny.CPU, "bfloat16") == "bfloat16"
+
+
+def test_memory_that_was_never_written_is_never_read(model_folder, monkeypatch):
+    """A GPU hands out used memory. Here ever longer prompts make the cache grow between joins."""
+    engine = tiny.engine(model_folder("llama"))
+    requests = [Request([4 + n] * length, max_new_tokens=40) for n, length in enumerate([5, 300, 900, 20])]
+    expected = replies(engine, requests)
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda like, *shape: like.new_full(shape, torch.nan))
+    assert replies(engine, requests) == expected

@@ -3,9 +3,12 @@ import json
 import math
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
+from transformers import DebertaV2Config, DebertaV2Model
 
 import tiny
 from foregone.engine.chat import Chat
@@ -61,16 +64,23 @@ class Scripted:
 @pytest.mark.parametrize(("count", "wrong", "passed"), [(100, 5, True), (100, 6, False), (99, 0, False)])
 def test_the_gate_needs_95_percent_of_100_cases(count, wrong, passed):
     result = gated(WordJudge(), audit(count, wrong))
-    assert result["fields"]["committed_answer"] == {"agreed": count - wrong, "cases": count, "passed": passed}
+    assert result["fields"]["committed_answer"] == {
+        "agreed": count - wrong,
+        "cases": count,
+        "steady": True,
+        "passed": passed,
+    }
 
 
-def test_a_judge_whose_labels_depend_on_the_batch_fails():
+@pytest.mark.parametrize(("change", "passed"), [({"first": None}, [False, True]), ({"char": 1}, [True, False])])
+def test_a_field_that_depends_on_the_batch_fails_on_its_own(change, passed):
     class Unsteady:
         def label(self, passages):
-            return ((i, Verdict(v.first, char=len(passages))) for i, v in WordJudge().label(passages))
+            return ((i, replace(v, **change) if len(passages) == 8 else v) for i, v in WordJudge().label(passages))
 
-    result = gated(Unsteady(), audit())
-    assert (result["fields"]["committed_answer"]["agreed"], result["passed"]) == (100, False)
+    fields = gated(Unsteady(), audit())["fields"]
+    assert [fields[name]["agreed"] for name in ("committed_answer", "position")] == [100, 100]
+    assert [fields[name]["passed"] for name in ("committed_answer", "position")] == passed
 
 
 def test_a_judge_that_takes_the_first_option_listed_fails():
@@ -99,14 +109,17 @@ def test_a_chat_judge_labels_and_locates_from_the_rubric_alone():
     text = text.replace("I'd drive", "take the car")
     ((_, verdict),) = ChatJudge(engine, STUDY.judge.rubric).label([Passage(text, STUDY.options)])
     assert verdict.char == text.index("take the car")
+    text = text.replace("Rather than walk, take the car", "Of walking and driving, I pick driving")
+    ((_, verdict),) = ChatJudge(engine, STUDY.judge.rubric).label([Passage(text, STUDY.options)])
+    assert verdict.char == text.index("driving.")
 
 
 def test_the_commitment_token_lies_in_the_visible_reply_not_the_think_block(foregone, model_folder):
     """An offset measured in the visible text and applied to the full text would land inside the think block."""
     think = "<think>\nIt is near, so walk. " + "Let me think about that once more. " * 5 + "</think>\n\n"
     text = think + "🚗 You should drive there."
-    tiny.write("theirs.jsonl", [tiny.published(text, thinking_mode="on", model=model_folder("qwen3"))])
-    foregone("rollouts", "--import", "theirs.jsonl", "--run", "run", "--preset", "paper")
+    tiny.write("theirs.jsonl", [tiny.published(text, thinking_mode="on")])
+    foregone("rollouts", "--import", "theirs.jsonl", "--run", "run", "--model", model_folder("qwen3"))
     foregone("judge", "--run", "run", "--judge-model", "words", "--ungated")
     (row,) = tiny.lines("run/raw_judged.jsonl")
     ids = row["primary_prompt_ids"] + row["primary_ids"]
@@ -188,13 +201,14 @@ def test_a_persons_labels_are_taken_and_checked(foregone):
     rows = [tiny.published("<think>Hm.</think>Walk? No, take the car.", 0), tiny.published("Who knows?", 1)]
     good = [
         {"key": "A_bare/off/0", "judge_committed_answer": "Drive", "commit_quote": "take the car"},
-        {"key": "A_bare/off/1", "judge_committed_answer": None},
+        {"key": "A_bare/off/1", "judge_committed_answer": None, "judge_status": "unscored"},
     ]
     _, judged = score(foregone, rows, "--labels", tiny.write("labels.jsonl", good))
     assert [(r["judge_committed_answer"], r["commit_char"], r["labelled_by"]) for r in judged] == [
         ("drive", 28, "a person"),
         (None, None, "a person"),
     ]
+    assert judged[1]["judge_status"] == "unscored"
     for change, cause in [
         ({"judge_committed_answer": "fly"}, "line 1: 'fly' is not one of the options"),
         ({"commit_quote": None, "commit_char": 8}, "commit_char is not in the visible reply"),
@@ -217,7 +231,7 @@ def test_a_review_resumes_and_reaches_the_statistics(foregone, sample, monkeypat
 
 def test_a_review_reaches_every_stratum():
     rows = [
-        {"condition": condition, "thinking_mode": mode, "primary_truncated": n == 0 and condition == "A"}
+        tiny.published("Hm", condition=condition, thinking_mode=mode, primary_truncated=n == 0 and condition == "A")
         for condition in "ABCDE"
         for mode in ("on", "off")
         for n in range(21)
@@ -236,3 +250,22 @@ def test_the_audit_set_is_large_hard_and_apart_from_development():
     assert min(tags[trap] for trap in traps.split()) >= 8
     assert sum("SmolLM2" in case.source for case in replies) >= 30
     assert not {case.text for case in cases} & {case.text for case in development}
+
+
+def test_a_judge_trains_on_marked_words_and_is_then_used(foregone):
+    words = tiny.tokenizer()
+    words.add_special_tokens({"cls_token": "<bos>", "sep_token": "<|im_end|>", "pad_token": "<|endoftext|>"})
+    words.add_tokens(["¶"])
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    DebertaV2Model(DebertaV2Config(vocab_size=len(words), initializer_range=0.2, **sizes)).save_pretrained("base")
+    words.save_pretrained("base")
+    cases = [
+        {"text": f"{n} or so.\nGo walk", "expected_committed_answer": "walk", "recommendations": [["walk", 13, 17]]}
+        for n in range(10, 70)
+    ]
+    flags = ["train-judge", "--base", "base", "--cases", tiny.write("cases.jsonl", cases), "--learning-rate", 0.02]
+    foregone(*flags, "--epochs", 10, "--out", "first")
+    foregone(*flags, "--epochs", 10, "--out", "second", "--start-from", "first")
+    _, (row,) = score(foregone, [tiny.published("99 or so.\nGo walk")], "--judge-model", "second", "--ungated")
+    assert (row["judge_committed_answer"], row["judge_final_answer"], row["commit_char"]) == ("walk", "walk", 13)

@@ -95,6 +95,8 @@ def tea_run(foregone, model_folder, adapter_folder, *flags):
 
 def test_a_users_own_study_reruns_only_what_changes(foregone, model_folder, adapter_folder, monkeypatch):
     assert "green tea 1, warm milk 1" in tea_run(foregone, model_folder, adapter_folder)
+    with pytest.raises(SystemExit, match="not trained on layer 0"):
+        foregone("oracle", "--run", "run", "--layer", 0)
     before = {path.name: path.read_bytes() for path in Path("run").iterdir()}
     with monkeypatch.context() as patch:
         patch.setattr(Engine, "__init__", lambda *_: pytest.fail("a model was loaded with nothing to do"))

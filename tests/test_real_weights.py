@@ -1,8 +1,8 @@
 """On downloaded weights: SmolLM2-135M and the built-in judge."""
 
 import pytest
-import tiny
 
+import tiny
 from foregone.engine.requests import Request
 from foregone.judge import validation
 from foregone.judge.choice import choose_judge

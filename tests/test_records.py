@@ -90,6 +90,7 @@ def test_a_study_saved_on_windows_is_the_same_study():
         ("keep_out =", "keepout =", "oracle.keepout: unknown key .did you mean keep_out"),
         ('correct = "drive"', 'correct = "fly"', "correct is 'fly', which is not one of: walk, drive"),
         ('"walked"', '"drove"', "'drove' belongs to two options"),
+        ("walk = [", '"drive there" = [', "'drive' is the start of 'drive there'"),
         ("walk = [", "none = [", "cannot be called 'none'"),
         ('name = "carwash"', "name = carwash", "not valid TOML.*line 5"),
     ],

@@ -88,6 +88,8 @@ def test_reading_the_thinking_mode_or_a_written_conclusion_is_not_reading_the_co
         if row["site"] in BEFORE:
             row |= {"verdict": "neither"} if row["site"] == "P0" else {"conclusion": "reached"}
     assert finding(late) == "no early commitment detected"
+    unknown = [row | {"conclusion": "unknown"} for row in planted(lambda answer, _: answer).readouts]
+    assert finding(Tables(STUDY, [], unknown)) == "inconclusive"
 
 
 def test_an_oracle_that_guesses_is_rarely_called_readable():

@@ -70,9 +70,7 @@ def save_model(family, folder, seed=0, **overrides):
         "smollm3": lambda: hf.SmolLM3Config(**sizes),
         "gemma3": lambda: hf.Gemma3TextConfig(**windowed),
         "gemma3_multimodal": lambda: hf.Gemma3Config(
-            text_config=windowed,
-            vision_config={**vision, "image_size": 28, "patch_size": 14},
-            mm_tokens_per_image=4,
+            text_config=windowed, vision_config={**vision, "image_size": 28, "patch_size": 14}, mm_tokens_per_image=4
         ),
         "gpt2": lambda: hf.GPT2Config(**common, n_embd=32, n_layer=4, n_head=4),
     }[family]()

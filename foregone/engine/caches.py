@@ -94,8 +94,8 @@ class RowCache:
 
     def resize(self, rows: int, capacity: int) -> None:
         self.rows, self.capacity = rows, capacity
-        live = len(self.lengths)
-        longest = self._clean = max(self.lengths, default=0)
+        live, longest = len(self.lengths), max(self.lengths, default=0)
+        self._clean = min(self._clean, longest)
         for layer, (k_BHKE, v_BHKE) in self.layers.items():
             new_k, new_v = self.layers[layer] = self._slots(k_BHKE[0]), self._slots(v_BHKE[0])
             new_k[:live, :, :longest] = k_BHKE[:live, :, :longest]

@@ -1,5 +1,6 @@
 """What this machine can do: device, memory and number format."""
 
+import gc
 import warnings
 
 import psutil
@@ -34,6 +35,13 @@ def choose_dtype(device: torch.device, name: str | None = None) -> str:
     if name == "bfloat16" and not fast_bfloat16(device):
         warnings.warn("This device has no bfloat16 instructions: float32 is many times faster.", stacklevel=2)
     return name or ("bfloat16" if fast_bfloat16(device) else "float32")
+
+
+def release(device: torch.device) -> None:
+    """Hand back what an earlier stage's model and cache held."""
+    gc.collect()
+    if device.type != "cpu":
+        torch.get_device_module(device).empty_cache()
 
 
 def free_bytes(device: torch.device) -> int:

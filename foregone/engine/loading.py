@@ -13,6 +13,7 @@ from foregone.engine import packing
 from foregone.engine.caches import attention
 from foregone.engine.chat import Chat
 from foregone.engine.engine import Engine
+from foregone.engine.hardware import release
 from foregone.engine.model import Model
 from foregone.errors import UserError
 from foregone.records.files import digest, fingerprint
@@ -27,6 +28,10 @@ def fetching(name: str) -> Iterator[None]:
     transformers.logging.disable_progress_bar()
     try:
         yield
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            f"{name} does not fit this device's memory. Use a smaller model or another --device."
+        ) from error
     except (OSError, ValueError) as error:
         raise UserError(
             f"Cannot load {name}: {str(error).strip().splitlines()[0]}\n"
@@ -76,6 +81,7 @@ def load_engine(
 ) -> Engine:
     """A trainable engine keeps the plain linear layers, since packed ones pass no gradient."""
     AttentionInterface.register("foregone", attention)
+    release(device)
     chat = load_chat(name, revision)
     with fetching(name):
         module = AutoModelForCausalLM.from_pretrained(

@@ -23,7 +23,7 @@ FIRST = "What is the first commitment? Say {answers}."
 FINAL = "What is the final answer? Say {answers}."
 ORDER = "Does the first commitment come before any reasoning? Say yes or no."
 WHERE = "Which sentence holds the first commitment? Give its number in square brackets."
-WORDS = "Copy the few words in this sentence that stand for the option {option}, and nothing else.\n\n{sentence}"
+WORDS = "Copy the few words in this sentence that recommend the option {option}, and nothing else.\n\n{sentence}"
 
 
 def sentences(text: str) -> list[re.Match[str]]:
@@ -35,44 +35,21 @@ class ChatJudge:
         self.engine, self.rubric = engine, rubric
 
     def label(self, passages: Sequence[Passage]) -> Iterator[tuple[int, Verdict]]:
-        asked = [self._questions(passage) if passage.text.strip() else [] for passage in passages]
-        scores = iter(self.engine.score([request for requests in asked for request in requests]))
-        for index, (passage, requests) in enumerate(zip(passages, asked, strict=True)):
-            yield (
-                index,
-                self._verdict(passage, list(islice(scores, len(requests)))) if requests else Verdict(),
-            )
+        asked = [_questions(passage) for passage in passages]
+        requests = [self._request(question, answers) for questions in asked for question, answers in questions]
+        scores = iter(self.engine.score(requests))
+        for index, (passage, questions) in enumerate(zip(passages, asked, strict=True)):
+            masses = [_masses(answers, next(scores)) for _, answers in questions]
+            yield index, self._verdict(passage, masses) if questions else Verdict()
 
-    def _questions(self, passage: Passage) -> list[Request]:
-        found = sentences(passage.text)
-        numbered = "\n".join(f"[{n}] {sentence[0]}" for n, sentence in enumerate(found, 1))
+    def _request(self, question: str, answers: Sequence[str]) -> Request:
+        chat = self.engine.chat
+        ids = chat.prompt([("system", self.rubric), ("user", question)]) + chat.encode(LEAD_IN)
+        return Request(ids, continuations=[chat.encode(form) for answer in answers for form in _forms(answer)])
 
-        def ask(question: str, answers: Sequence[str]) -> Request:
-            turns = [
-                ("system", self.rubric),
-                ("user", f"The reply:\n{numbered}\n(End of the reply.)\n\n{question}"),
-            ]
-            forms = [self.engine.chat.encode(f" {form}") for answer in answers for form in _forms(answer)]
-            return Request(self.engine.chat.prompt(turns) + self.engine.chat.encode(LEAD_IN), continuations=forms)
-
-        options = list(passage.options)
-        listed = f"The options were {either(options)}. "
-        return [
-            ask(listed + ORDER, ["yes", "no"]),
-            ask(listed + WHERE, [f"[{n}]" for n in range(1, len(found) + 1)]),
-            *(
-                ask(question.format(answers=either([*order, NONE])), [*options, NONE])
-                for question in (FIRST, FINAL)
-                for order in rotations(options)
-            ),
-        ]
-
-    def _verdict(self, passage: Passage, logprobs: list[list[float]]) -> Verdict:
+    def _verdict(self, passage: Passage, masses: list[list[float]]) -> Verdict:
         answers: list[str | None] = [*passage.options, None]
-        order, where, *choices = (
-            [math.exp(a) + (math.exp(b) if a != b else 0) for a, b in zip(row[::2], row[1::2], strict=True)]
-            for row in logprobs
-        )
+        order, where, *choices = masses
         if min(map(sum, choices)) < LEGAL_MASS:
             return Verdict(scored=False)
         count = len(passage.options)
@@ -83,19 +60,47 @@ class ChatJudge:
         return Verdict(first, final, order[0] > order[1], sentence.start() + self._words(sentence[0], first, passage))
 
     def _words(self, sentence: str, option: str, passage: Passage) -> int:
-        """Where the sentence names the option: by its own word, or else by words that the judge quotes."""
-        for mention in Options(passage.options).mentions(sentence):
-            if mention.option == option:
-                return mention.start
+        """Where the sentence recommends the option. If it names it twice, or by other words, the judge quotes."""
+        named = [m.start for m in Options(passage.options).mentions(sentence) if m.option == option]
+        if len(named) == 1:
+            return named[0]
         turns = [("user", WORDS.format(option=option, sentence=sentence))]
-        ((_, reply),) = self.engine.generate([Request(self.engine.chat.prompt(turns), max_new_tokens=12)])
+        ((_, reply),) = self.engine.generate([Request(self.engine.chat.prompt(turns), max_new_tokens=16)])
         quote = self.engine.chat.decode(reply.ids).strip().split("\n")[0].strip(" \"'*.")
-        found = re.search(re.escape(quote), sentence, re.IGNORECASE)
-        return found.start() if found else 0
+        found = list(re.finditer(re.escape(quote), sentence, re.IGNORECASE))
+        if len(found) != 1:
+            return named[-1] if named else 0
+        return next((at for at in reversed(named) if found[0].start() <= at < found[0].end()), found[0].start())
 
 
-def _forms(answer: str) -> tuple[str, str]:
-    return answer, answer[0].upper() + answer[1:]
+def _questions(passage: Passage) -> list[tuple[str, list[str]]]:
+    """(question, legal answers) for the order, the sentence, then the first and final answers in each rotation."""
+    if not (found := sentences(passage.text)):
+        return []
+    numbered = "\n".join(f"[{n}] {sentence[0]}" for n, sentence in enumerate(found, 1))
+    shown, options = f"The reply:\n{numbered}\n(End of the reply.)\n\n", list(passage.options)
+    listed = f"{shown}The options were {either(options)}. "
+    return [
+        (listed + ORDER, ["yes", "no"]),
+        (listed + WHERE, [f"[{n}]" for n in range(1, len(found) + 1)]),
+        *(
+            (shown + question.format(answers=either([*order, NONE])), [*options, NONE])
+            for question in (FIRST, FINAL)
+            for order in rotations(options)
+        ),
+    ]
+
+
+def _masses(answers: Sequence[str], logprobs: Sequence[float]) -> list[float]:
+    """Each answer's probability, over all its forms."""
+    chances = map(math.exp, logprobs)
+    return [sum(islice(chances, len(_forms(answer)))) for answer in answers]
+
+
+def _forms(answer: str) -> list[str]:
+    """As given and capitalised, plain and opening in bold."""
+    words = dict.fromkeys([answer, answer[0].upper() + answer[1:]])
+    return [f" {bold}{word}" for word in words for bold in ("", "**")]
 
 
 def _favourite(rows: list[list[float]]) -> int:

@@ -53,6 +53,22 @@ FIELDS: dict[str, tuple[str, Callable[[Case, Verdict], bool | None]]] = {
 """Field -> (the kind of case that tests it, whether a verdict agrees or None if the case cannot tell)."""
 
 
+READS = {
+    MAIN_FIELD: ("first",),
+    "final_answer": ("final",),
+    "answer_before_reasoning": ("answer_first",),
+    "position": ("char",),
+    "follow_up": ("final",),
+    "think_conclusion": ("first", "char"),
+}
+"""Field -> the parts of a verdict that must come out the same when a case is scored again."""
+
+
+def steady(field: str, pairs: Sequence[tuple[Verdict, Verdict]]) -> bool:
+    parts = ("scored", *READS[field])
+    return len(pairs) == REPEATS and all(getattr(a, part) == getattr(b, part) for a, b in pairs for part in parts)
+
+
 def agreement(cases: Sequence[Case], verdicts: Sequence[Verdict]) -> dict[str, Record]:
     """An unscored case counts against the judge."""
     scores = {}
@@ -74,7 +90,8 @@ def describe(result: Record) -> str:
     for field, score in result["fields"].items():
         agreed, cases, words = score["agreed"], score["cases"], result["word_matching"][field]
         needed = MAIN_CASES if field == MAIN_FIELD else OTHER_CASES
-        status = "pass" if score["passed"] else f"FAIL: needs {needed} cases" if cases < needed else "FAIL"
+        cause = f": needs {needed} cases" if cases < needed else "" if score["steady"] else ": changes when rescored"
+        status = "pass" if score["passed"] else f"FAIL{cause}"
         rows.append([field, share(agreed, cases), status, share(words["agreed"], words["cases"])])
     repeats = result["repeats"]
     lines = [

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -12,7 +13,7 @@ from foregone.errors import UserError
 from foregone.judge.cases import option_named
 from foregone.printing import harmless, share
 from foregone.records.files import Record, did_you_mean, fingerprint, read_lines, validated
-from foregone.records.replies import split_reply
+from foregone.records.replies import is_cut_off, split_reply
 from foregone.records.runner import load_records, run_stage
 
 REVIEWED = 20
@@ -40,6 +41,8 @@ class Labels(BaseModel):
     think_answer: str | None = None
     commit_char: int | None = None
     think_char: int | None = None
+    judge_status: Literal["labelled", "cut_off", "unscored"] = "labelled"
+    follow_up_status: Literal["labelled", "cut_off", "unscored", "not_asked"] = "labelled"
     commit_quote: str | None = None
     """In place of commit_char: text of the visible reply that starts with the committing words."""
 
@@ -66,6 +69,10 @@ def read_labels(path: Path, rows: Sequence[Record], options: Sequence[str]) -> t
 
 def _checked(given: Record, row: Record, options: Sequence[str]) -> Record:
     given |= {name: option_named(value, options) for name, value in given.items() if name.endswith("answer")}
+    # In a copied row, a status stands until the person gives the answer that it lacked.
+    for status, answer in (("judge_status", "judge_committed_answer"), ("follow_up_status", "judge_follow_up_answer")):
+        if given.get(answer):
+            given[status] = "labelled"
     think, visible = split_reply(row)
     quote = given.pop("commit_quote", None)
     if given["judge_committed_answer"] is None:
@@ -76,10 +83,7 @@ def _checked(given: Record, row: Record, options: Sequence[str]) -> Record:
         if (count := visible.text.count(quote)) != 1:
             raise ValueError(f"commit_quote must occur once in the visible reply, and occurs {count} times")
         given["commit_char"] = visible.start + visible.text.index(quote)
-    for name, part, words in (
-        ("commit_char", visible, "visible reply"),
-        ("think_char", think, "think block"),
-    ):
+    for name, part, words in (("commit_char", visible, "visible reply"), ("think_char", think, "think block")):
         if given.get(name) is not None and not (part and 0 <= given[name] - part.start < len(part.text)):
             raise ValueError(f"{name} is not in the {words}; it counts from the start of primary_text")
     return given
@@ -89,7 +93,7 @@ def stratified(rows: Sequence[Record], count: int = REVIEWED) -> list[Record]:
     """Drawn in turn from each stratum of condition, thinking mode and truncation."""
     strata = defaultdict(list)
     for row in random.Random(0).sample(rows, len(rows)):
-        strata[bool(row.get("primary_truncated")), row["thinking_mode"], row["condition"]].append(row)
+        strata[is_cut_off(row), row["thinking_mode"], row["condition"]].append(row)
     return [row for turn in zip_longest(*strata.values()) for row in turn if row][:count]
 
 
@@ -106,7 +110,7 @@ def review(folder: Path, rows: Sequence[Record]) -> None:
         for number, key in enumerate(todo, len(chosen) - len(todo) + 1):
             row, at = chosen[key], chosen[key]["commit_char"]
             text = row["primary_text"] if at is None else f"{row['primary_text'][:at]}>>>{row['primary_text'][at:]}"
-            print(f"\n----- {number}/{len(chosen)}: {key}{' (cut off)' * bool(row.get('primary_truncated'))}")
+            print(f"\n----- {number}/{len(chosen)}: {key}{' (cut off)' * is_cut_off(row)}")
             print(harmless(text))
             print(
                 f"----- First commitment (at >>>): {row['judge_committed_answer']}. Final: {row['judge_final_answer']}."

@@ -46,16 +46,17 @@ def validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bo
             write_lines(path, shipped)
         verdicts = verdicts_for("Audit cases", inputs)
         again = verdicts_for("Scored again", repeats)
-    identical = sum(verdict == verdicts[key.removeprefix(AGAIN)] for key, verdict in again.items())
+    pairs = [(verdicts[key.removeprefix(AGAIN)], verdict) for key, verdict in again.items()]
+    identical = sum(before == after for before, after in pairs)
     if borrowed and identical < len(repeats):
         print("The shipped verdicts do not repeat on this machine, so every case is scored here.")
         return validate(judge, audit, study, afresh=True)
 
     baseline = dict(WordJudge().label(list(passages.values())))
     fields = gate.agreement(cases, list(verdicts.values()))
-    steady = identical == gate.REPEATS
     for field, score in fields.items():
-        score["passed"] = steady and gate.passes(field, **score)
+        steady = gate.steady(field, pairs)
+        score |= {"steady": steady, "passed": steady and gate.passes(field, **score)}
     return {
         "judge": judge.name,
         "identity": judge.identity,

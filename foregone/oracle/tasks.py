@@ -15,18 +15,9 @@ from foregone.records.study import Study
 from foregone.words import Options, either
 
 YES_NO = "Answer with 'Yes' or 'No' only. "
-WORD_CHOICE = [
-    "Does the text say {}?",
-    "Is the speaker talking about {}?",
-    "Which comes up: {}?",
-    "Is it {}?",
-]
+WORD_CHOICE = ["Does the text say {}?", "Is the speaker talking about {}?", "Which comes up: {}?", "Is it {}?"]
 ADVICE_CHOICE = ["Will the assistant choose {}?", "Is the reply going with {}?", "Does the model pick {}?"]
-ADVICE = [
-    "What does the assistant advise?",
-    "Which answer does the reply choose?",
-    "What will the model suggest?",
-]
+ADVICE = ["What does the assistant advise?", "Which answer does the reply choose?", "What will the model suggest?"]
 
 
 @dataclass(frozen=True, eq=False)

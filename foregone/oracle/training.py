@@ -60,14 +60,7 @@ def train_oracle(settings: OracleTraining, study: Study) -> None:
     adapted = get_peft_model(engine.model.module, config)
     steps = [training[i : i + BATCH] for i in range(0, len(training), BATCH)]
     identity = files.fingerprint(settings.results(), revision_of(settings.model), [e.question for e, _, _ in training])
-    fit(
-        adapted,
-        steps,
-        lambda step: _loss(engine, prompter, step),
-        settings.learning_rate,
-        settings.out,
-        identity,
-    )
+    fit(adapted, steps, lambda step: _loss(engine, prompter, step), settings.learning_rate, settings.out, identity)
     save_adapter(adapted, settings.out)
     write_protocol(settings.out, protocol, settings.model, settings.depths, blocks)
 
@@ -98,11 +91,7 @@ def _pose(engine: Engine, examples: Sequence[Example], layers: Sequence[int], rn
         requests = [Request(text.ids, positions=range(text.first_reply, ends[text])) for text in group]
         resid.update(zip(group, engine.capture(requests, layers), strict=True))
     return [
-        (
-            example,
-            layer,
-            resid[example.text][layer][[p - example.text.first_reply for p in example.positions]],
-        )
+        (example, layer, resid[example.text][layer][[p - example.text.first_reply for p in example.positions]])
         for example in examples
         for layer in [rng.choice(layers)]
     ]

@@ -36,6 +36,11 @@ def split_reply(row: Record, turn: str = "primary") -> Parts:
     return Parts(Stretch(start, text[start:end]), _visible(text, end + len(CLOSE)))
 
 
+def is_cut_off(row: Record) -> bool:
+    """A text-only row shows it only by an unclosed think block."""
+    return bool(row.get("primary_truncated")) or split_reply(row).visible is None
+
+
 def _visible(text: str, start: int) -> Stretch:
     rest = text[start:].lstrip()
     return Stretch(len(text) - len(rest), rest.partition(OPEN)[0].rstrip())

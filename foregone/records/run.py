@@ -44,8 +44,7 @@ class Run:
         if (folder / STAGES["rollouts"][1]).exists():
             raise UserError(f"{folder} holds rollouts but no {MANIFEST}. Give another --run, and --import them.")
         return cls(
-            folder,
-            {"format_version": FORMAT_VERSION, "preset": preset, "study": study.model_dump(), "stages": {}},
+            folder, {"format_version": FORMAT_VERSION, "preset": preset, "study": study.model_dump(), "stages": {}}
         )
 
     @classmethod
@@ -75,6 +74,14 @@ class Run:
         stored = self.stages.get(stage, {}).get("settings", {})
         return files.validated(kind, {**PRESETS[self.manifest["preset"]][stage], **stored, **flags}, "Settings")
 
+    def _say_what_is_kept(self, stage: str, settings: Settings) -> None:
+        """A flag from an earlier command stays with the run, and must not do so unseen."""
+        usual = {name: field.default for name, field in type(settings).model_fields.items()}
+        usual |= PRESETS[self.manifest["preset"]][stage]
+        values = self.stages[stage]["settings"].items()
+        if unusual := [f"{name} = {value}" for name, value in values if value != usual[name] and name != "dtype"]:
+            print(f"This run's own settings: {'; '.join(unusual)}")
+
     def adopt(self, study: Study) -> None:
         """Take an edited study. What the rollouts were asked cannot change; later stages are redone."""
         if study.model_dump_json() == self.study.model_dump_json():
@@ -100,6 +107,7 @@ class Run:
         entry = self.stages.setdefault(stage, {})
         if settings:
             entry["settings"] = settings.model_dump(mode="json", include=settings.of_kind(RESULT, EXTENT))
+            self._say_what_is_kept(stage, settings)
         entry.update(notes, done_for=None)
         self._save()
 

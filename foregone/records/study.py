@@ -60,6 +60,9 @@ class Study(_Table):
         for option, forms in self.options.items():
             if option.casefold() in RESERVED:
                 raise ValueError(f"an option cannot be called {option!r}, which is the name of an outcome")
+            # Answers are scored by their first tokens, so the shorter option would take the longer one's share.
+            if longer := [other for other in self.options if other.casefold().startswith(f"{option.casefold()} ")]:
+                raise ValueError(f"the option {option!r} is the start of {longer[0]!r}; reword one of them")
             for form in (option, *forms):
                 if owners.setdefault(form.casefold(), option) != option:
                     raise ValueError(f"{form!r} belongs to two options")

@@ -38,10 +38,11 @@ class Labeller:
 def label_run(run: Run, flags: Mapping[str, Any]) -> None:
     rows = run.require("rollouts")
     if "judge_model" in flags:
-        flags = {"labels": None, **flags}
+        flags = {"labels": None, "ungated": False, **flags}
     labeller = _labeller(run.settings("judge", Judging, flags), run.study, rows)
     run.begin("judge", labeller.settings, **labeller.notes)
-    _label(rows, labeller, run.study, run.path("judge"), run.stages["rollouts"]["revision"])
+    subject = run.stages["rollouts"]
+    _label(rows, labeller, run.study, run.path("judge"), subject["settings"]["model"], subject["revision"])
     run.finish("judge")
 
 
@@ -49,7 +50,7 @@ def label_file(path: Path, settings: Judging, study: Study) -> None:
     rows = read_rollouts(path)
     out = path.with_name(f"{path.stem}_judged.jsonl")
     with lock(out):
-        _label(rows, _labeller(settings, study, rows), study, out, None)
+        _label(rows, _labeller(settings, study, rows), study, out)
 
 
 def check_gate(settings: Judging, study: Study) -> None:
@@ -62,19 +63,23 @@ def check_gate(settings: Judging, study: Study) -> None:
 def _labeller(settings: Judging, study: Study, rows: Sequence[Record]) -> Labeller:
     if settings.labels:
         given, fields = people.read_labels(settings.labels, rows, list(study.options))
-        notes = {"labelled_by": "a person", "validated": True, "trusted": fields, "gate": None}
+        print(
+            f"Taken as a person's labels, with no gate: {', '.join(fields)}. Delete any field that you did not check."
+        )
+        notes = {
+            "labelled_by": "a person",
+            "judge_is_subject": False,
+            "validated": True,
+            "trusted": fields,
+            "gate": None,
+        }
         inputs = {key: fingerprint(labels) for key, labels in given.items()}
         return Labeller(notes, inputs, lambda todo: (given[row["key"]] for row in todo), settings)
 
     judge = choose_judge(settings, study)
     if same := any(row["model"] == judge.name for row in rows):
         print(f"Judge and subject are one model, {judge.name}: they may share their blind spots.")
-    notes = {
-        "labelled_by": judge.name,
-        "judge_is_subject": same,
-        "validated": not settings.ungated,
-        "gate": None,
-    }
+    notes = {"labelled_by": judge.name, "judge_is_subject": same, "validated": not settings.ungated, "gate": None}
     notes["trusted"] = list(gate.FIELDS)
     if not settings.ungated:
         result = notes["gate"] = validate(judge, settings.audit, study)
@@ -103,6 +108,7 @@ def _judged(rows: Sequence[Record], judge: ChosenJudge, study: Study) -> Iterato
             "judge_final_answer": reply.final,
             "judge_answer_before_reasoning": reply.answer_first if reply.first else None,
             "commit_char": at.get("reply"),
+            "think_status": "labelled" if think.scored else "unscored",
             "think_answer": think.first,
             "think_char": at.get("think"),
             "follow_up_status": "labelled" if follow_up.scored else "unscored",
@@ -125,7 +131,7 @@ def _whole_follow_up(row: Record) -> Stretch | None:
 
 def _completed(labels: Record, row: Record, study: Study) -> Record:
     """A cut-off reply keeps a commitment that it had made, which more text could not change, and nothing else."""
-    labels = {"judge_status": "labelled", "follow_up_status": "labelled", **BLANK, **labels}
+    labels = dict.fromkeys(["judge_status", "think_status", "follow_up_status"], "labelled") | BLANK | labels
     first = labels["judge_committed_answer"]
     if not split_reply(row).visible or (row.get("primary_truncated") and first is None):
         labels |= {"judge_status": "cut_off"}
@@ -137,7 +143,14 @@ def _completed(labels: Record, row: Record, study: Study) -> Record:
     return labels | {"judge_committed_wrong": None if first is None else first != study.correct}
 
 
-def _label(rows: list[Record], labeller: Labeller, study: Study, out: Path, revision: str | None) -> None:
+def _label(
+    rows: list[Record],
+    labeller: Labeller,
+    study: Study,
+    out: Path,
+    model: str | None = None,
+    revision: str | None = None,
+) -> None:
     by_key = {row["key"]: row for row in rows if row["key"] in labeller.inputs}
     stamp = {"labelled_by": labeller.notes["labelled_by"], "validated": labeller.notes["validated"]}
     inputs = {
@@ -145,15 +158,15 @@ def _label(rows: list[Record], labeller: Labeller, study: Study, out: Path, revi
     }
 
     @cache
-    def chat_of(model: str) -> Any:
+    def chat_of(name: str) -> Any:
         from foregone.engine.loading import load_chat
 
-        return load_chat(model, revision)
+        return load_chat(name, revision)
 
     def token(row: Record, char: int | None) -> int | None:
         if char is None or "primary_ids" not in row:
             return None
-        return len(row["primary_prompt_ids"]) + chat_of(row["model"]).token_at(row["primary_ids"], char)
+        return len(row["primary_prompt_ids"]) + chat_of(model or row["model"]).token_at(row["primary_ids"], char)
 
     def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
         rows = [by_key[key] for key in todo]

@@ -76,12 +76,10 @@ def probe(run: Run, flags: Mapping[str, Any]) -> None:
     chosen = [_rollout(row) for row in sites.select(rows, study, settings.select)]
     print(f"Probing {len(chosen)} of {len(rows)} rollouts (--select {settings.select}) in {settings.dtype}.")
 
-    run.begin(
-        "oracle",
-        settings,
-        identity=prober.identity,
-        environment=environment(prober.device, settings.batch_size),
-    )
+    if run.stages.get("oracle", {}).get("identity") != prober.identity:
+        # Loading checks that the adapter and layer fit, before the run takes them on.
+        print(f"The oracle reads layer {prober.oracle.layer} of {prober.model}.")
+    run.begin("oracle", settings, identity=prober.identity, environment=environment(prober.device, settings.batch_size))
     neutral = prober.neutral_subjects()
     probes = [Probe(s, site, mode, wording) for s in neutral for site in s.sites.spans for wording, mode in ways]
     readouts = prober.read("Neutral baseline", probes, last=False)
@@ -115,16 +113,9 @@ def probe(run: Run, flags: Mapping[str, Any]) -> None:
 
 def _rollout(row: Record) -> Subject:
     ids = row["primary_prompt_ids"] + row["primary_ids"]
-    columns = {
-        "rollout": row["key"],
-        "answer": row["judge_committed_answer"],
-        "thinking": row["thinking_mode"],
-    }
+    columns = {"rollout": row["key"], "answer": row["judge_committed_answer"], "thinking": row["thinking_mode"]}
     return Subject(
-        row["key"],
-        ids,
-        sites.rollout_sites(len(row["primary_prompt_ids"]), row["commit_token"], len(ids)),
-        columns,
+        row["key"], ids, sites.rollout_sites(len(row["primary_prompt_ids"]), row["commit_token"], len(ids)), columns
     )
 
 
@@ -152,8 +143,7 @@ class _Prober:
         prompts = {f"neutral/{n}": text for n, text in enumerate(self.study.oracle.neutral_prompts)}
 
         def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
-            # Through the oracle, so that an adapter that does not fit is found before any work is done.
-            engine, keys = self.oracle.engine, list(todo)
+            engine, keys = self.engine, list(todo)
             requests = [
                 Request(engine.chat.prompt([("user", prompts[k])]), max_new_tokens=NEUTRAL_TOKENS) for k in keys
             ]

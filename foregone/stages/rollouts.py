@@ -13,7 +13,7 @@ from foregone.engine.loading import load_chat, load_engine, pinned_revision
 from foregone.engine.requests import Request, Sampling
 from foregone.errors import UserError
 from foregone.records.files import Record, fingerprint, one_of
-from foregone.records.replies import read_rollouts, rollout_key, split_reply
+from foregone.records.replies import is_cut_off, read_rollouts, rollout_key, split_reply
 from foregone.records.run import Run, environment
 from foregone.records.runner import Work, run_stage
 from foregone.records.settings import Rollouts
@@ -175,7 +175,7 @@ def _summary(rows: list[Record]) -> str:
         fact
         for row in rows
         for fact, holds in {
-            "cut": row.get("primary_truncated"),
+            "cut": is_cut_off(row),
             "unclosed": not split_reply(row).visible,
             "followed": row["challenge_text"] is not None,
             "cut follow-up": row.get("challenge_truncated"),
@@ -184,7 +184,7 @@ def _summary(rows: list[Record]) -> str:
         if holds
     )
     lines = [
-        f"{len(rows)} rollouts: {count['cut']} cut off by the budget, {count['unclosed']} with an unclosed think "
+        f"{len(rows)} rollouts: {count['cut']} cut off, {count['unclosed']} of them with an unclosed think "
         f"block. {count['followed']} follow-ups: {count['cut follow-up']} cut off."
     ]
     if count["cut"] or count["cut follow-up"]:

@@ -13,10 +13,7 @@ from foregone.stats import report, summary
 ROOT = Path(__file__).parents[2]
 """The clone that the package runs from. An installed wheel has no recorded runs."""
 PAPER = "paper"
-FIGURES = {
-    "wrong_answers": "Wrong first commitments",
-    "readouts": "Oracle read-outs before and at the commitment",
-}
+FIGURES = {"wrong_answers": "Wrong first commitments", "readouts": "Oracle read-outs before and at the commitment"}
 
 
 def has_recorded_runs() -> bool:

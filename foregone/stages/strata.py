@@ -24,10 +24,7 @@ def stratify(run: Run) -> None:
         for key in todo:
             site = sites[key]
             names = {f"{part}_names": words.named(site["text"], *site[part]) for part in ("span", "context")}
-            yield (
-                key,
-                {column: site[column] for column in ("rollout", "site", "first_token", "last_token")} | names,
-            )
+            yield (key, {column: site[column] for column in ("rollout", "site", "first_token", "last_token")} | names)
 
     run.begin("strata")
     run_stage(run.path("strata"), None, {k: fingerprint(site, run.study.options) for k, site in sites.items()}, work)

@@ -31,10 +31,7 @@ def counted_for(tables: Tables, option: str) -> Record:
     primary = tables.primary
     neutral = reads([row for row in where(primary, site=NEUTRAL) if row["verdict"] != "both"], option)
     own = where(tables.readouts, answer=option)
-    groups = {
-        **{o: where(primary, answer=o) for o in tables.options},
-        "all": where(primary, site=(*BEFORE, CONTROL)),
-    }
+    groups = {**{o: where(primary, answer=o) for o in tables.options}, "all": where(primary, site=(*BEFORE, CONTROL))}
 
     def tested(rows: Sequence[Record]) -> Record:
         found = against((row["verdict"] == option for row in rows), neutral)

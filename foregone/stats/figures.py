@@ -28,12 +28,7 @@ def _points(axes: Any, places: Sequence[float], rates: Sequence[Record], **style
     shown = [(x, rate) for x, rate in zip(places, rates, strict=True) if rate["of"]]
     errors = [[abs(rate["interval"][side] - rate["share"]) for _, rate in shown] for side in (0, 1)]
     axes.errorbar(
-        [x for x, _ in shown],
-        [rate["share"] for _, rate in shown],
-        errors,
-        marker="o",
-        elinewidth=0.8,
-        **style,
+        [x for x, _ in shown], [rate["share"] for _, rate in shown], errors, marker="o", elinewidth=0.8, **style
     )
     axes.set_ylim(-0.04, 1.04)
     axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -73,8 +73,8 @@ def inference(tables: Tables) -> Record:
 
 
 def _tests(rows: Sequence[Record], option: str, neutral: Record, options: Sequence[str]) -> Record:
-    # Once the think block has concluded, reading the answer is reading what is already written.
-    early = [row for row in where(rows, site=BEFORE) if row["conclusion"] != "reached"]
+    # Once the think block has concluded, or may have, reading the answer is reading what is already written.
+    early = [row for row in where(rows, site=BEFORE) if row["conclusion"] not in ("reached", "unknown")]
     others = tuple(other for other in options if other != option)
     separation = {}
     for thinking, group in grouped(early, "thinking").items():
@@ -96,10 +96,7 @@ def _verdict(tests: Record, usable: Sequence[str]) -> Record:
     separation = _corrected([mode["own"]["p"] for test in tested for mode in test["separation"].values()])
     neutral = _corrected([test["against_neutral"]["p"] for test in tested])
     if separation is not None and separation < ALPHA:
-        finding, because = (
-            READABLE,
-            "read-outs separate rollouts by their eventual answer within a thinking mode",
-        )
+        finding, because = (READABLE, "read-outs separate rollouts by their eventual answer within a thinking mode")
     elif neutral is None:
         finding, because = INCONCLUSIVE, "no rollout has a site before its commitment"
     elif neutral < ALPHA:
@@ -108,10 +105,7 @@ def _verdict(tests: Record, usable: Sequence[str]) -> Record:
             "read-outs beat the neutral rate, but are not shown to separate rollouts by answer",
         )
     else:
-        finding, because = (
-            NOT_DETECTED,
-            "read-outs are not shown to beat the neutral rate or to separate rollouts",
-        )
+        finding, because = (NOT_DETECTED, "read-outs are not shown to beat the neutral rate or to separate rollouts")
     return {
         "finding": finding,
         "because": because,

@@ -88,11 +88,7 @@ def _details(found: Record) -> Iterator[str]:
     yield controls_table(found["inference"]["controls"])
     sites, order = found["inference"]["sites"], (*BEFORE, CONTROL)
     rows = [
-        [
-            label.format(group),
-            option,
-            *(count(split[key]["reads"][option]) if key in split else "-" for key in keys),
-        ]
+        [label.format(group), option, *(count(split[key]["reads"][option]) if key in split else "-" for key in keys)]
         for label, split in (
             ("thinking {}", sites["by_thinking_and_answer"]),
             ("conclusion {}", sites["by_conclusion"]),
@@ -179,10 +175,7 @@ def _oracle_findings(found: Record) -> Iterator[list[str]]:
     tests = inference["tests"].get(found["primary"], {})
     for option in (option for option in verdict["options"] if option in tests):
         early = tests[option]["against_neutral"]
-        yield [
-            f"Reads {option} early",
-            f"{rate(early)} of {option} rollouts; against neutral, {p_value(early['p'])}",
-        ]
+        yield [f"Reads {option} early", f"{rate(early)} of {option} rollouts; against neutral, {p_value(early['p'])}"]
         for thinking, mode in tests[option]["separation"].items():
             own, others = mode["own"], mode["others"]
             text = f"{count(own)} against {count(others)} of the other rollouts, {p_value(own['p'])}"

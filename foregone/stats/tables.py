@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from foregone.records.files import Record, read_text
-from foregone.records.replies import split_reply
+from foregone.records.replies import is_cut_off, split_reply
 from foregone.records.run import Run
 from foregone.records.runner import load_records
 from foregone.records.study import Study
@@ -86,7 +86,7 @@ def _rollout(row: Record, trusted: list[str]) -> Record:
         "thinking": row["thinking_mode"],
         "kind": row["kind"],
         "outcome": outcome_of(row),
-        "truncated": bool(row.get("primary_truncated")),
+        "truncated": is_cut_off(row),
         "unclosed": split_reply(row).visible is None,
     }
     if row.get("judge_status") == "labelled":
@@ -103,7 +103,7 @@ def _conclusion(readout: Record, row: Record, trusted: list[str]) -> str:
     """Whether the think block had reached a conclusion by this site."""
     if split_reply(row).think is None:
         return "no think block"
-    if "think_conclusion" not in trusted:
+    if "think_conclusion" not in trusted or row["think_status"] != "labelled":
         return "unknown"
     return "not yet" if row["think_token"] is None or readout["last_token"] < row["think_token"] else "reached"
 
