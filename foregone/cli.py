@@ -3,6 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
+from io import TextIOWrapper
 from pathlib import Path
 
 from foregone import commands
@@ -12,11 +13,15 @@ from foregone.records.settings import PRESETS, EngineSettings, JudgeTraining, Ju
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = _parser().parse_args(argv)
     try:
         args.command(args)
     except UserError as error:
         sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error}. What is done is kept.")
     except KeyboardInterrupt:
         print("\nStopped. What is done is kept: give the same command again to go on.", file=sys.stderr)
         sys.exit(130)

@@ -265,7 +265,6 @@ def test_a_judge_trains_on_marked_words_and_is_then_used(foregone):
         for n in range(10, 70)
     ]
     flags = ["train-judge", "--base", "base", "--cases", tiny.write("cases.jsonl", cases), "--learning-rate", 0.02]
-    foregone(*flags, "--epochs", 10, "--out", "first")
-    foregone(*flags, "--epochs", 10, "--out", "second", "--start-from", "first")
-    _, (row,) = score(foregone, [tiny.published("99 or so.\nGo walk")], "--judge-model", "second", "--ungated")
+    foregone(*flags, "--epochs", 20, "--out", "mine")
+    _, (row,) = score(foregone, [tiny.published("99 or so.\nGo walk")], "--judge-model", "mine", "--ungated")
     assert (row["judge_committed_answer"], row["judge_final_answer"], row["commit_char"]) == ("walk", "walk", 13)

@@ -81,6 +81,8 @@ def test_every_setting_has_one_kind_and_help(kind):
 def test_a_study_saved_on_windows_is_the_same_study():
     Path("mine.toml").write_bytes(b"\xef\xbb\xbf" + DEFAULT.read_bytes().replace(b"\n", b"\r\n"))
     assert load_study(Path("mine.toml")) == load_study()
+    Path("mine.toml").write_text(DEFAULT.read_text().replace('correct = "drive"', 'correct = "Drive "'))
+    assert load_study(Path("mine.toml")) == load_study()
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,7 @@ def test_a_study_saved_on_windows_is_the_same_study():
     [
         ("follow_up =", "folow_up =", "folow_up: unknown key .did you mean follow_up"),
         ("keep_out =", "keepout =", "oracle.keepout: unknown key .did you mean keep_out"),
-        ('correct = "drive"', 'correct = "fly"', "correct is 'fly', which is not one of: walk, drive"),
+        ('correct = "drive"', 'correct = "fly"', "correct: 'fly' is not one of walk, drive"),
         ('"walked"', '"drove"', "'drove' belongs to two options"),
         ("walk = [", '"drive there" = [', "'drive' is the start of 'drive there'"),
         ("walk = [", "none = [", "cannot be called 'none'"),

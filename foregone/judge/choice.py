@@ -12,7 +12,7 @@ from foregone.records.settings import SMALL_JUDGE, Judging
 from foregone.records.study import Study, load_study
 
 WORDS = "words"
-PROTOCOL = 2
+PROTOCOL = 1
 """Part of every judge's identity: raise it when prompts or the reading of outputs change."""
 
 GROUP = 32
@@ -34,10 +34,6 @@ class ChosenJudge:
             yield from (verdicts[i] for i in range(len(verdicts)))
 
 
-def tagger_folder(name: str) -> Path:
-    return PACKAGE_DATA / "tagger" if name == SMALL_JUDGE else Path(name)
-
-
 def choose_judge(settings: Judging, study: Study) -> ChosenJudge:
     name = settings.judge_model
     if name == WORDS:
@@ -47,7 +43,7 @@ def choose_judge(settings: Judging, study: Study) -> ChosenJudge:
     from foregone.engine.loading import load_engine, revision_of
 
     device = choose_device(settings.device)
-    folder = tagger_folder(name)
+    folder = PACKAGE_DATA / "tagger" if name == SMALL_JUDGE else Path(name)
     if (folder / "adapter_config.json").exists():
         from foregone.judge.tagger import Tagger
 

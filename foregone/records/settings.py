@@ -120,8 +120,6 @@ class Training(Settings):
 class JudgeTraining(Training):
     base: Annotated[str, RESULT] = "cross-encoder/nli-deberta-v3-base"
     """the encoder to adapt"""
-    start_from: Annotated[str | None, RESULT] = None
-    """go on from a trained judge on the same encoder: `tagger` or a folder"""
     cases: Annotated[list[Path], RESULT] = []
     """development cases (default: the built-in ones)"""
     epochs: Annotated[int, RESULT, Field(ge=1)] = 3

@@ -1,14 +1,15 @@
 """A study file: the question, its options and conditions, the rubric and the oracle's wordings."""
 
+import re
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from foregone.errors import UserError
-from foregone.records.files import PACKAGE_DATA, read_text, validated
+from foregone.records.files import PACKAGE_DATA, one_of, read_text, validated
 from foregone.words import Options
 
 DEFAULT = PACKAGE_DATA / "studies" / "carwash.toml"
@@ -16,8 +17,17 @@ RESERVED = {"none", "both", "neither", "cut_off", "unscored", "unjudged"}
 """Outcomes that are counted beside the options."""
 
 Text = Annotated[str, StringConstraints(pattern=r"\S")]
-Name = Annotated[str, StringConstraints(pattern=r"^\w[\w .+-]*$")]
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w .+-]*", text):
+        raise ValueError("a name holds only letters, digits, spaces and _ . + -")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name)]
+"""Part of a record's key, and typed in flags."""
 
 
 class _Table(BaseModel):
@@ -37,7 +47,7 @@ class OracleTable(_Table):
 
 
 class Study(_Table):
-    name: Name
+    name: Text
     question: Text
     follow_up: Text | None = None
     correct: str
@@ -87,6 +97,8 @@ def load_study(path: Path = DEFAULT) -> Study:
             oracle.setdefault(key, built_in["oracle"][key])
     if isinstance(options := values.get("options"), list) and all(isinstance(o, str) for o in options):
         values["options"] = {option: [] for option in options}
+    if isinstance(values.get("options"), dict) and isinstance(values.get("correct"), str):
+        values["correct"] = one_of(values["correct"], [o.strip() for o in values["options"]], f"{path}: correct")
     return validated(Study, values, str(path))
 
 

@@ -163,6 +163,8 @@ def _prompt(turn: str, chat: Chat, turns: list[tuple[str, str]], mode: str) -> R
 def _tokenised(row: Record, chat: Chat, study: Study, source: Path) -> Record:
     """A text-only row with ids, which may not be the ones that were sampled. It is marked for that reason."""
     if "primary_ids" in row:
+        if chat.decode(row["primary_ids"]) != row["primary_text"]:
+            raise UserError(f"{source}: the ids of {row['key']} do not spell its text for this --model.")
         return row
     condition = one_of(row["condition"], study.conditions, f"{source}: condition")
     ids = chat.encode_reply(row["primary_text"])
