@@ -170,6 +170,8 @@ def _oracle_findings(found: Record) -> Iterator[list[str]]:
     inference = found["inference"]
     for option, control in inference["controls"][found["primary"]].items():
         text = f"{control['result']}: {count(control['recovered'])} at P5, {count(control['neutral'])} neutral"
+        if control["result"] != "pass":
+            text += f", so {option} read-outs are inconclusive"
         yield [f"Positive control, {option}", text]
     verdict = inference["verdict"]
     tests = inference["tests"].get(found["primary"], {})
