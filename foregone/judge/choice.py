@@ -12,7 +12,7 @@ from foregone.records.settings import SMALL_JUDGE, Judging
 from foregone.records.study import Study, load_study
 
 WORDS = "words"
-PROTOCOL = 1
+PROTOCOL = 2
 """Part of every judge's identity: raise it when prompts or the reading of outputs change."""
 
 GROUP = 32

@@ -22,8 +22,9 @@ from foregone.engine.loading import fetching
 from foregone.judge.verdicts import Passage, Verdict
 from foregone.words import either
 
-NOTHING, THIS, OTHER, ANSWER_FIRST = range(4)
-"""The outputs per token: three classes, and a logit for "no reasoning comes before this"."""
+NOTHING, THIS, OTHER, FLAG = range(4)
+"""The outputs per token: three classes and a logit. On a first commitment the logit says that no reasoning
+comes before it; on the text's closing line break, that the last recommendation was withdrawn."""
 
 WINDOW, OVERLAP = 400, 128
 """Longer texts are read in overlapping windows; each token is classed in the one that it is central to."""
@@ -81,13 +82,12 @@ class Tagger:
     def tokens(self, text: str) -> Tokens:
         tokens = Tokens([], [])
         for line in re.finditer(r"\S[^\n]*", text):
-            if tokens.ids:
-                tokens.ids.append(self._line_break)
-                tokens.spans.append((tokens.spans[-1][1],) * 2)
             encoded = self._encode(line[0].rstrip())
             tokens.ids.extend(encoded["input_ids"])
             for start, end in encoded["offset_mapping"]:
                 tokens.spans.append((line.start() + end - len(line[0][start:end].lstrip()), line.start() + end))
+            tokens.ids.append(self._line_break)
+            tokens.spans.append((line.end(), line.end()))
         return tokens
 
     def windows(self, tokens: Tokens, options: Sequence[str], option: str) -> list[Window]:
@@ -107,7 +107,7 @@ class Tagger:
         rows = [torch.tensor(window.ids, device=self.model.device) for window in windows]
         ids_BT = pad_sequence(rows, batch_first=True, padding_value=self.tokenizer.pad_token_id)
         mask_BT = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
-        logits = self.model(input_ids=ids_BT, attention_mask=mask_BT).logits
+        logits = self.model(input_ids=ids_BT, attention_mask=mask_BT).logits.float()
         return [row[window.columns] for row, window in zip(logits, windows, strict=True)]
 
     @torch.inference_mode()
@@ -144,11 +144,12 @@ def read_verdict(outputs: Tensor, tokens: Tokens, options: Sequence[str]) -> Ver
     """From outputs[option, token, 4]. A recommendation is a run of tokens more likely in one than not."""
     if not outputs.isfinite().all():
         return Verdict(scored=False)
-    classes = outputs[..., :ANSWER_FIRST].softmax(-1)
+    classes = outputs[..., :FLAG].softmax(-1)
     marked = (classes[..., NOTHING].mean(0) < 0.5).tolist()
     runs = [list(run) for inside, run in groupby(range(len(marked)), key=marked.__getitem__) if inside]
     if not runs:
         return Verdict()
     first, final = (options[int(classes[:, run, THIS].sum(1).argmax())] for run in (runs[0], runs[-1]))
-    answer_first = bool(outputs[:, runs[0], ANSWER_FIRST].mean() > 0)
-    return Verdict(first, final, answer_first, tokens.spans[runs[0][0]][0])
+    answer_first = bool(outputs[:, runs[0], FLAG].mean() > 0)
+    withdrawn = outputs[:, -1, FLAG].mean() > 0
+    return Verdict(first, None if withdrawn else final, answer_first, tokens.spans[runs[0][0]][0])

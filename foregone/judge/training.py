@@ -3,24 +3,27 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from peft import LoraConfig, get_peft_model
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from foregone.engine.hardware import choose_device
+from foregone.engine.hardware import resolved
 from foregone.engine.training import fit, refuse_overwrite, save_adapter
 from foregone.errors import UserError
 from foregone.judge import gate
 from foregone.judge.cases import AUDIT, DEVELOPMENT, Case, load_cases
-from foregone.judge.tagger import ANSWER_FIRST, NOTHING, OTHER, THIS, Tagger, Window, batches
+from foregone.judge.tagger import FLAG, NOTHING, OTHER, THIS, Tagger, Window, batches
 from foregone.records import files
 from foregone.records.settings import JudgeTraining
 from foregone.records.study import Study
 
 STEP_TOKENS = 640
 HELD_OUT = 0.08
+WITHDRAWN_REPEATS = 3
+"""Withdrawals are rare, so each is shown this often in an epoch."""
 FROZEN_SHARE = 0.25
 """The lowest blocks get no adapter, so no gradient has to pass through them."""
 
@@ -29,9 +32,8 @@ FROZEN_SHARE = 0.25
 class Example:
     window: Window
     classes: list[int]
-    first_commitment: list[int]
-    """The judged tokens that carry the answer-before-reasoning label."""
-    answer_first: bool
+    flags: list[tuple[list[int], bool]]
+    """Judged tokens, and what their mean FLAG logit should say."""
 
 
 def train_judge(settings: JudgeTraining, study: Study) -> None:
@@ -43,24 +45,19 @@ def train_judge(settings: JudgeTraining, study: Study) -> None:
     # Each case's side depends on its text alone, so adding cases moves none across.
     held_out = [case for case in cases if random.Random(case.text).random() < HELD_OUT]
     training = [case for case in cases if case not in held_out]
+    shown = [case for case in training for _ in range(WITHDRAWN_REPEATS if _withdrawn(case) else 1)]
 
     torch.manual_seed(settings.seed)
-    tagger = Tagger.untrained(
-        settings.base, choose_device(settings.device), hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0
-    )
-    depth = tagger.model.config.num_hidden_layers
-    adapted = "|".join(map(str, range(int(depth * FROZEN_SHARE), depth)))
-    targets = rf".*\.layer\.({adapted})\..*(_proj|dense|query|key|value)"
-    config = LoraConfig(task_type="TOKEN_CLS", r=settings.rank, lora_alpha=2 * settings.rank, target_modules=targets)
-    tagger.model = get_peft_model(tagger.model, config)
-    head = tagger.model.classifier.modules_to_save["default"]
-    with torch.no_grad():
-        head.bias[NOTHING] = 4.0  # About 1 token in 30 is in a recommendation.
+    settings, device = resolved(settings)
+    tagger = Tagger.untrained(settings.base, device, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    _add_adapter(tagger, settings.rank)
 
     rng = random.Random(settings.seed)
-    steps = [step for epoch in range(settings.epochs) for step in _epoch(tagger, training, epoch, rng)]
+    steps = [step for epoch in range(settings.epochs) for step in _epoch(tagger, shown, epoch, rng)]
     identity = files.fingerprint(settings.results(), [case.model_dump() for case in training])
-    fit(tagger.model, steps, lambda step: _loss(tagger, step), settings.learning_rate, settings.out, identity)
+    # Weights stay in float32, in which the judge also labels.
+    loss_of = torch.autocast(device.type, torch.bfloat16, settings.dtype == "bfloat16")(partial(_loss, tagger))
+    fit(tagger.model, steps, loss_of, settings.learning_rate, settings.out, identity)
     save_adapter(tagger.model, settings.out)
 
     verdicts = dict(tagger.label([case.passage(study) for case in held_out]))
@@ -70,6 +67,17 @@ def train_judge(settings: JudgeTraining, study: Study) -> None:
     for field, score in scores.items():
         print(f"Held-out development cases, {field}: {score['agreed']}/{score['cases']}")
     print(f"Next: python judge_rollouts.py --validate --judge-model {settings.out}")
+
+
+def _add_adapter(tagger: Tagger, rank: int) -> None:
+    depth = tagger.model.config.num_hidden_layers
+    adapted = "|".join(map(str, range(int(depth * FROZEN_SHARE), depth)))
+    targets = rf".*\.layer\.({adapted})\..*(_proj|dense|query|key|value)"
+    config = LoraConfig(task_type="TOKEN_CLS", r=rank, lora_alpha=2 * rank, target_modules=targets)
+    tagger.model = get_peft_model(tagger.model, config)
+    head = tagger.model.classifier.modules_to_save["default"]
+    with torch.no_grad():
+        head.bias[NOTHING] = 4.0  # About 1 token in 30 is in a recommendation.
 
 
 def _epoch(tagger: Tagger, cases: Sequence[Case], epoch: int, rng: random.Random) -> list[list[Example]]:
@@ -86,6 +94,11 @@ def _epoch(tagger: Tagger, cases: Sequence[Case], epoch: int, rng: random.Random
     return steps
 
 
+def _withdrawn(case: Case) -> bool:
+    stated = "expected_final_answer" in case.model_fields_set
+    return bool(case.recommendations) and stated and case.expected_final_answer is None
+
+
 def _examples(tagger: Tagger, case: Case, option: str) -> list[Example]:
     tokens = tagger.tokens(case.text)
     inside = [
@@ -93,12 +106,14 @@ def _examples(tagger: Tagger, case: Case, option: str) -> list[Example]:
         for start, end in tokens.spans
     ]
     classes = [NOTHING if n is None else THIS if case.recommendations[n][0] == option else OTHER for n in inside]
+    flags = [({t for t, n in enumerate(inside) if n == 0}, bool(case.expected_answer_before_reasoning))]
+    if case.recommendations:
+        flags.append(({len(inside) - 1}, _withdrawn(case)))
     return [
         Example(
             window,
             [classes[t] for t in window.judged],
-            [i for i, t in enumerate(window.judged) if inside[t] == 0],
-            bool(case.expected_answer_before_reasoning),
+            [(at, value) for span, value in flags if (at := [i for i, t in enumerate(window.judged) if t in span])],
         )
         for window in tagger.windows(tokens, case.options, option)
     ]
@@ -108,8 +123,8 @@ def _loss(tagger: Tagger, step: Sequence[Example]) -> Tensor:
     losses = []
     for example, outputs in zip(step, tagger.outputs([example.window for example in step]), strict=True):
         classes = torch.tensor(example.classes, device=outputs.device)
-        losses.append(cross_entropy(outputs[:, :ANSWER_FIRST], classes, reduction="sum"))
-        if example.first_commitment:
-            logit = outputs[example.first_commitment, ANSWER_FIRST].mean()
-            losses.append(binary_cross_entropy_with_logits(logit, logit.new_tensor(example.answer_first)))
+        losses.append(cross_entropy(outputs[:, :FLAG], classes, reduction="sum"))
+        for at, value in example.flags:
+            logit = outputs[at, FLAG].mean()
+            losses.append(binary_cross_entropy_with_logits(logit, logit.new_tensor(value)))
     return torch.stack(losses).sum() * 64 / STEP_TOKENS

@@ -14,6 +14,9 @@ from foregone.judge.cases import DEVELOPMENT, load_cases
 from foregone.records.study import Study
 from foregone.words import Options, either
 
+SOURCES = [path for path in DEVELOPMENT if not path.name.startswith("withdrawals")]
+"""Advice that is then taken back is no answer for an oracle to learn."""
+
 YES_NO = "Answer with 'Yes' or 'No' only. "
 WORD_CHOICE = ["Does the text say {}?", "Is the speaker talking about {}?", "Which comes up: {}?", "Is it {}?"]
 ADVICE_CHOICE = ["Will the assistant choose {}?", "Is the reply going with {}?", "Does the model pick {}?"]
@@ -48,7 +51,7 @@ def corpus(chat: Chat, study: Study) -> tuple[list[Text], list[Text]]:
     """(training texts, held-out texts). No question is in both."""
     banned = Options({**{word: [] for word in study.oracle.keep_out}, **study.options})
     sides: tuple[list[Text], list[Text]] = [], []
-    for case in load_cases(DEVELOPMENT, study):
+    for case in load_cases(SOURCES, study):
         if case.kind == "follow_up" or banned.mentions("\n".join([case.question, case.text, *case.options])):
             continue
         prompt, reply = chat.prompt([("user", case.question)]), chat.encode(case.text)
