@@ -9,6 +9,7 @@ from pathlib import Path
 from foregone import commands
 from foregone.errors import UserError
 from foregone.flags import add_flags
+from foregone.records.game_settings import STEPS, Selftest
 from foregone.records.settings import PRESETS, EngineSettings, JudgeTraining, Judging, OracleTraining, Probing, Rollouts
 
 
@@ -48,8 +49,10 @@ def _parser() -> ArgumentParser:
             )
         if name == "run":
             sub.add_argument("study", nargs="?", type=Path, metavar="STUDY.toml", help="default: the car wash")
-        elif name != "statistics":
-            sub.add_argument("--study", type=Path, metavar="STUDY.toml", help="default: the run's, else the car wash")
+        elif name not in ("statistics", "selftest"):
+            sub.add_argument(
+                "--study", type=Path, metavar="STUDY.toml", help="default: the run's, else the built-in one"
+            )
         return sub
 
     everything, rollouts = add(commands.run), add(commands.rollouts)
@@ -71,6 +74,13 @@ def _parser() -> ArgumentParser:
 
     add_flags(add(commands.oracle), Probing, "oracle")
     add(commands.strata)
+    game = add(commands.game)
+    game.add_argument("step", nargs="?", default="all", choices=[*STEPS, "all"], help="default: all, in this order")
+    taken: set[str] = set()
+    for step, kind in STEPS.items():
+        add_flags(game, kind, step, skip=taken)
+        taken |= kind.model_fields.keys()
+    add_flags(add(commands.selftest, reads_run=False), Selftest)
     add(commands.statistics).add_argument(
         "--check", action="store_true", help="write nothing; fail if statistics.json differs from what the data gives"
     )

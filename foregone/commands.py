@@ -6,33 +6,40 @@ from contextlib import contextmanager
 from typing import Any
 
 from foregone.errors import UserError
+from foregone.finding import choose_preset, continuing, find, find_any, room, starting
 from foregone.flags import given
 from foregone.records.files import validated
-from foregone.records.replies import read_rollouts
-from foregone.records.run import MANIFEST, Run, default_folder, lock
+from foregone.records.game import GameRun
+from foregone.records.game_settings import STEPS, Playing, Selftest
+from foregone.records.replies import Imported, read_rollouts
+from foregone.records.run import MANIFEST, Run
 from foregone.records.settings import (
     PAPER_BYTES,
+    PAPER_PLAYERS,
     PRESETS,
     SMOKE,
+    Batched,
     JudgeTraining,
     Judging,
     OracleTraining,
     Probing,
     Rollouts,
 )
-from foregone.records.study import Study, load_study
+from foregone.records.study import load_study
 
 
 def run(args: Namespace) -> None:
     """Run every stage of a study, in order."""
-    with _starting(args) as (current, flags):
-        judge_flags, oracle_flags = given(args, Judging), given(args, Probing)
+    with _starting(args) as (current, flags, imported):
+        judge_flags, oracle_flags = _judge_flags(args), given(args, Probing)
         # A mistake in a later stage's flags should not wait for the earlier stages to end.
         current.settings("judge", Judging, judge_flags)
-        current.settings("oracle", Probing, oracle_flags)
+        oracle_settings = current.settings("oracle", Probing, oracle_flags)
+        from foregone.oracle.reader import find_oracle
         from foregone.stages import judging, probing, rollouts, statistics, strata
 
-        rollouts.sample(current, flags, args.imported)
+        find_oracle(current.settings("rollouts", Rollouts, flags).model, oracle_settings.oracle)
+        rollouts.sample(current, flags, imported)
         judging.label_run(current, judge_flags)
         probing.probe(current, oracle_flags)
         strata.stratify(current)
@@ -41,10 +48,10 @@ def run(args: Namespace) -> None:
 
 def rollouts(args: Namespace) -> None:
     """Sample replies to the question, and to its follow-up."""
-    with _starting(args) as (current, flags):
+    with _starting(args) as (current, flags, imported):
         from foregone.stages.rollouts import sample
 
-        sample(current, flags, args.imported)
+        sample(current, flags, imported)
         print(current.next("judge"))
 
 
@@ -53,17 +60,19 @@ def judge(args: Namespace) -> None:
     from foregone.judge.people import review
     from foregone.stages import judging
 
-    flags = given(args, Judging)
+    flags = _judge_flags(args)
     if args.score and args.score.name == "raw.jsonl" and (args.score.parent / MANIFEST).exists():
+        if args.run and args.run.resolve() != args.score.parent.resolve():
+            raise UserError(f"{args.score} belongs to the run {args.score.parent}, not to {args.run}. Leave --run out.")
         args.run, args.score = args.score.parent, None
     if args.validate or args.score:
         # A stray file has nothing to do with the latest run, unless that run is named.
-        if (args.validate or args.run) and (found := _find(args)):
+        if (args.validate or args.run) and (found := find(args, Run)):
             settings = found.settings("judge", Judging, flags)
             study = load_study(args.study) if args.study else found.study
         else:
-            study = _study(args)
-            settings = validated(Judging, PRESETS[_preset(args)]["judge"] | flags, "Settings")
+            study = load_study(args.study)
+            settings = validated(Judging, PRESETS[choose_preset(args, PAPER_BYTES)]["judge"] | flags, "Settings")
         if args.score:
             judging.label_file(args.score, settings, study)
             print(f"Next, to probe these rollouts: foregone run --import {args.score}")
@@ -71,7 +80,7 @@ def judge(args: Namespace) -> None:
             judging.check_gate(settings, study)
             print("Next: this command without --validate labels a run.")
         return
-    with _continuing(args) as current:
+    with continuing(args, Run) as current:
         if args.review:
             review(current.folder, current.require("judge"))
         else:
@@ -81,8 +90,7 @@ def judge(args: Namespace) -> None:
 
 def oracle(args: Namespace) -> None:
     """Ask the activation oracle about each reply, before and at its commitment."""
-    with _continuing(args) as current:
-        current.require("judge")
+    with continuing(args, Run) as current:
         from foregone.stages.probing import probe
 
         probe(current, given(args, Probing))
@@ -93,16 +101,51 @@ def strata(args: Namespace) -> None:
     """Split the oracle's read-outs by the options' words near them."""
     from foregone.stages.strata import stratify
 
-    with _continuing(args) as current:
+    with continuing(args, Run) as current:
         stratify(current)
         print(current.next("statistics"))
+
+
+def game(args: Namespace) -> None:
+    """Twenty questions: is a choice that can be read also held?"""
+    steps = list(STEPS) if args.step == "all" else [args.step]
+    flags = {step: given(args, STEPS[step]) for step in steps}
+    owners = {name: step for step, kind in reversed(STEPS.items()) for name in given(args, kind)}
+    if stray := [name for name in owners if name != "batch_size" and not any(name in used for used in flags.values())]:
+        raise UserError(f"--{stray[0].replace('_', '-')} is a flag of {owners[stray[0]]}, not of {args.step}.")
+
+    def model_of(preset: str) -> str:
+        if preset == "paper" and "model" not in flags["play"]:
+            free = room(args)
+            flags["play"] |= next(({"model": name} for name, size in PAPER_PLAYERS.items() if size <= free), {})
+        return validated(Playing, PRESETS[preset]["play"] | flags["play"], "Settings").model
+
+    opening = (
+        starting(args, GameRun, min(PAPER_PLAYERS.values()), model_of) if "play" in steps else continuing(args, GameRun)
+    )
+    with opening as current:
+        # A mistake in a later step's flags should not wait for the earlier steps to end.
+        settings: dict[str, Any] = {step: current.settings(step, STEPS[step], flags[step]) for step in steps}
+        for chosen in settings.values():
+            current.study.anchor_groups(getattr(chosen, "anchors", ()))
+        from foregone.stages.game import run_steps
+
+        run_steps(current, settings, validated(Batched, given(args, Batched), "Settings"))
+
+
+def selftest(args: Namespace) -> None:
+    """Check that the game's instruments tell a held choice from one that is only readable, on planted models."""
+    settings = validated(Selftest, given(args, Selftest), "Settings")
+    from foregone.selftest.game import check
+
+    check(settings)
 
 
 def statistics(args: Namespace) -> None:
     """Compute statistics.json for the recorded runs and your latest run, or for the one named by --run."""
     from foregone.stages import statistics
 
-    current = _find(args) if args.run or not args.check else None
+    current = find_any(args) if args.run or not args.check else None
     if not args.run and (statistics.has_recorded_runs() or not current):
         statistics.for_recorded_runs(args.check)
     if current:
@@ -111,7 +154,7 @@ def statistics(args: Namespace) -> None:
 
 def train_oracle(args: Namespace) -> None:
     """Train an activation oracle for a model that has none."""
-    settings, study = validated(OracleTraining, given(args, OracleTraining), "Settings"), _study(args)
+    settings, study = validated(OracleTraining, given(args, OracleTraining), "Settings"), load_study(args.study)
     from foregone.oracle.training import train_oracle
 
     train_oracle(settings, study)
@@ -119,67 +162,30 @@ def train_oracle(args: Namespace) -> None:
 
 def train_judge(args: Namespace) -> None:
     """Train a small judge on labelled development cases."""
-    settings, study = validated(JudgeTraining, given(args, JudgeTraining), "Settings"), _study(args)
+    settings, study = validated(JudgeTraining, given(args, JudgeTraining), "Settings"), load_study(args.study)
     from foregone.judge.training import train_judge
 
     train_judge(settings, study)
 
 
-def _study(args: Namespace) -> Study:
-    return load_study(args.study) if args.study else load_study()
-
-
-def _preset(args: Namespace) -> str:
-    if args.preset:
-        print(f"Preset: {args.preset}")
-        return args.preset
-    from foregone.engine.hardware import choose_device, free_bytes
-
-    device = choose_device(getattr(args, "device", None))
-    if device.type != "cpu" and free_bytes(device) >= PAPER_BYTES:
-        print(f"Preset: paper, as {device} has room for it")
-        return "paper"
-    print("Preset: small, as there is no GPU with room for paper")
-    return "small"
-
-
-def _find(args: Namespace) -> Run | None:
-    found = Run.open(args.run) if args.run else Run.latest(args.preset)
-    if found and args.preset not in (None, found.manifest["preset"]):
-        raise UserError(f"{found.folder} was made with --preset {found.manifest['preset']}. Give a new --run.")
-    return found
+def _judge_flags(args: Namespace) -> dict[str, Any]:
+    """A newly named judge does the labelling, through the gate, whatever the run did before."""
+    flags = given(args, Judging)
+    return {"labels": None, "ungated": False, **flags} if "judge_model" in flags else flags
 
 
 @contextmanager
-def _continuing(args: Namespace) -> Iterator[Run]:
-    if not (found := _find(args)):
-        raise UserError("There is no run under runs/. Start one with stage1_qwen_carwash.py, or give --run DIR.")
-    with lock(found.folder / MANIFEST):
-        current = Run.open(found.folder)
-        print(f"Run: {current.folder} (preset {current.manifest['preset']})")
-        if args.study:
-            current.adopt(load_study(args.study))
-        yield current
+def _starting(args: Namespace) -> Iterator[tuple[Run, dict[str, Any], Imported | None]]:
+    """A question's run, with its rollout flags and any rows to import."""
+    flags = (SMOKE if args.smoke else {}) | given(args, Rollouts)
+    imported = Imported(args.imported, read_rollouts(args.imported)) if args.imported else None
+    if imported and "model" not in flags:
+        if len(models := {row["model"] for row in imported.rows} - {None}) != 1:
+            raise UserError(f"The rows of {args.imported} do not name one model. Give it with --model.")
+        flags["model"] = models.pop()
 
+    def model_of(preset: str) -> str:
+        return validated(Rollouts, PRESETS[preset]["rollouts"] | flags, "Settings").model
 
-@contextmanager
-def _starting(args: Namespace) -> Iterator[tuple[Run, dict[str, Any]]]:
-    """The run that these flags describe, new or begun, and its rollout flags."""
-    study, flags = _study(args), (SMOKE if args.smoke else {}) | given(args, Rollouts)
-    if args.imported:
-        models = {row["model"] for row in read_rollouts(args.imported)} - {None}
-        if "model" not in flags:
-            if len(models) != 1:
-                raise UserError(f"The rows of {args.imported} do not name one model. Give it with --model.")
-            flags["model"] = models.pop()
-    if not (args.run and (args.run / MANIFEST).exists()):
-        preset = _preset(args)
-        model = validated(Rollouts, PRESETS[preset]["rollouts"] | flags, "Settings").model
-        kinds = ["smoke"] * args.smoke + ["imported"] * bool(args.imported)
-        args.run = args.run or default_folder(study.name, model.rstrip("/").rpartition("/")[2], *kinds)
-        if not (args.run / MANIFEST).exists():
-            with lock(args.run / MANIFEST):
-                yield Run.new(args.run, study, preset), flags
-            return
-    with _continuing(args) as current:
-        yield current, flags
+    with starting(args, Run, PAPER_BYTES, model_of, ["smoke"] * args.smoke + ["imported"] * bool(imported)) as current:
+        yield current, flags, imported

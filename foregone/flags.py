@@ -15,10 +15,9 @@ def add_flags(parser: ArgumentParser, kind: type[Settings], stage: str = "", ski
         if name in skip:
             continue
         presets = {preset: values[stage][name] for preset, values in PRESETS.items() if name in values.get(stage, {})}
-        defaults = [f"{preset}: {value}" for preset, value in presets.items()]
+        defaults = [f"{preset}: {_typed(value)}" for preset, value in presets.items()]
         if not field.is_required() and field.default not in (None, []) and field.default is not False:
-            shown = " ".join(map(str, field.default)) if isinstance(field.default, list) else field.default
-            defaults.append(f"default: {shown}")
+            defaults.append(f"default: {_typed(field.default)}")
         text = f"{field.description} ({'; '.join(defaults)})" if defaults else str(field.description)
         group.add_argument(
             f"--{name.replace('_', '-')}",
@@ -27,6 +26,10 @@ def add_flags(parser: ArgumentParser, kind: type[Settings], stage: str = "", ski
             help=text.replace("%", "%%"),
             **_shape(field.annotation),
         )
+
+
+def _typed(value: object) -> str:
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _shape(annotation: Any) -> dict[str, Any]:
@@ -43,6 +46,6 @@ def _shape(annotation: Any) -> dict[str, Any]:
 def given(args: Namespace, kind: type[Settings]) -> dict[str, Any]:
     flags = {name: value for name, value in vars(args).items() if name in kind.model_fields}
     # Names cannot hold a comma, so "A,B" can only mean two.
-    for name in flags.keys() & {"conditions", "wordings"}:
+    for name in flags.keys() & {"conditions", "wordings", "anchors", "layers"}:
         flags[name] = [part for value in flags[name] for part in value.split(",") if part]
     return flags

@@ -22,6 +22,7 @@ def own_folder(tmp_path, monkeypatch):
     """Each test has its own working folder and its own record of gates."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FOREGONE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
 @pytest.fixture(scope="session")

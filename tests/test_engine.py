@@ -10,7 +10,7 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 import tiny
 from foregone.engine import hardware, packing
 from foregone.engine.families import blocks_of
-from foregone.engine.requests import Edit, Request, Sampling
+from foregone.engine.requests import Edit, Request, Sampling, Tap
 from foregone.engine.sampling import choose
 from foregone.errors import UserError
 
@@ -28,13 +28,6 @@ def prompts():
 def replies(engine, requests, adapter=None):
     found = dict(engine.generate(requests, adapter))
     return [found[i] for i in range(len(requests))]
-
-
-def plain_resid(model, ids, layer):
-    seen = []
-    with blocks_of(model)[layer].register_forward_hook(lambda _m, _i, out: seen.append(out[0])):
-        tiny.plain_logits(model, ids)
-    return seen[0]
 
 
 def hooks(engine):
@@ -61,7 +54,7 @@ def test_scores_and_residuals_match_plain(family, model_folder):
             logprobs = tiny.plain_logits(model, [*request.ids, *tail]).log_softmax(-1)[len(request.ids) - 1 :]
             assert score == pytest.approx(float(logprobs[range(len(tail)), tail].sum()), abs=1e-3)
         for layer in (1, 3):
-            expected = plain_resid(model, request.ids, layer)[request.positions]
+            expected = tiny.plain_resid(model, request.ids, layer)[request.positions]
             torch.testing.assert_close(resid[layer], expected, atol=1e-3, rtol=1e-3)
 
 
@@ -210,3 +203,71 @@ def test_memory_that_was_never_written_is_never_read(model_folder, monkeypatch):
     expected = replies(engine, requests)
     monkeypatch.setattr(torch.Tensor, "new_empty", lambda like, *shape: like.new_full(shape, torch.nan))
     assert replies(engine, requests) == expected
+
+
+def plain_turns(model, turns, start=None, vector=None):
+    """Greedy replies by whole passes, and the whole sequence. From `start` on, layer 1 gains the vector."""
+
+    def add(_module, _inputs, out):
+        if start is not None:
+            out[0, start:] += vector
+
+    ids, said = [], []
+    with blocks_of(model)[1].register_forward_hook(add):
+        for turn in turns:
+            said.append(tiny.plain_greedy(model, [*ids, *turn.ids], turn.max_new_tokens))
+            ids += [*turn.ids, *said[-1]]
+        return said, ids, torch.stack([tiny.plain_resid(model, ids, layer) for layer in (3, 1)], 1)
+
+
+@every_family
+@pytest.mark.parametrize("tight", [False, True])
+def test_later_turns_with_edits_and_captures_match_plain(family, tight, model_folder):
+    model, engine = tiny.plain(model_folder(family)), tiny.engine(model_folder(family), batch_size=6)
+    if tight:
+        engine.cache_bytes = 90_000  # Rows are pushed out in mid-game, and go on in a later pass.
+    vector, long = torch.linspace(-3, 3, 32), prompts()[2]
+    requests = []
+    for n in range(7):
+        edits = [Edit(1, [1], vector[None], torch.add, onward=True)] * (n % 2)
+        second = Request(long[n : 3 + 8 * n], edits, max_new_tokens=n % 3, positions=[0, 2])
+        third = Request([8, 9], max_new_tokens=n % 4, positions=[1])
+        requests.append(Request(prompts()[0][: 20 + n], max_new_tokens=4 - n % 3, positions=[5], then=[second, third]))
+    for index, reply in engine.generate(requests, layers=[3, 1]):
+        request = requests[index]
+        second = len(request.ids) + len(reply.ids)
+        said, ids, resid = plain_turns(model, [request, *request.then], second + 1 if index % 2 else None, vector)
+        assert [reply.ids, *(later.ids for later in reply.then)] == said
+        expected = resid[[5, second, second + 2, len(ids) - len(said[-1]) - 1]]
+        torch.testing.assert_close(reply.resid_PLD, expected, atol=2e-3, rtol=1e-3)
+
+
+def test_a_game_of_many_turns_feeds_each_token_once(model_folder):
+    engine, fed = tiny.engine(model_folder("llama")), []
+    engine.model.blocks[0].register_forward_hook(lambda _m, inputs, _o: fed.append(inputs[0].shape[1]))
+    turn = Request([5, 6, 7, 8], choices=[[20], [21]], positions=[0])
+    list(engine.generate([Request(prompts()[0], choices=[[9, 9]], then=[turn] * 3)], layers=[0]))
+    assert fed == [30 + 2 + 4, 1 + 4, 1 + 4]
+
+
+def test_a_limited_reply_follows_the_model_among_its_choices(model_folder):
+    model, engine = tiny.plain(model_folder("qwen3")), tiny.engine(model_folder("qwen3"))
+    choices = [[10], [10, 11, 12], [10, 13], [14, 15, 16]]
+    for ids in prompts():
+        (reply,) = replies(engine, [Request(ids, choices=choices)])
+        first, second = tiny.plain_logits(model, [*ids, 10])[-2:]
+        after = {0: [10], 2: [10], 11: [10, 11, 12], 13: [10, 13]}
+        expected = choices[3] if first[14] > first[10] else after[max(after, key=second.__getitem__)]
+        assert (reply.ids, reply.stopped) == (expected, True)
+    drawn = replies(engine, [Request([5], choices=choices, sampling=Sampling(9.0), seed=s) for s in range(200)])
+    assert {tuple(reply.ids) for reply in drawn} == set(map(tuple, choices))
+
+
+def test_a_part_of_a_block_can_be_captured(model_folder):
+    model, engine = tiny.plain(model_folder("gemma3")), tiny.engine(model_folder("gemma3"))
+    ids, seen = prompts()[0], {}
+    blocks_of(model)[2].mlp.register_forward_hook(lambda _m, i, out: seen.update(input=i[0][0], output=out[0]))
+    tiny.plain_logits(model, ids)
+    for side, expected in seen.items():
+        (found,) = engine.capture([Request(ids, positions=[3, 29])], [2], Tap("mlp", side))
+        torch.testing.assert_close(found[2], expected[[3, 29]], atol=1e-3, rtol=1e-3)

@@ -144,3 +144,40 @@ def test_the_built_in_judge_refuses_a_rubric_that_it_cannot_read(foregone):
     Path("mine.toml").write_text(DEFAULT.read_text().replace("It may be hedged", "It may not be hedged"))
     with pytest.raises(SystemExit, match="cannot read this study's"):
         foregone("judge", "--validate", "--preset", "small", "--study", "mine.toml")
+
+
+def test_an_edited_copy_of_the_built_in_study_does_not_take_its_folder(foregone, model_folder):
+    Path("mine.toml").write_text(DEFAULT.read_text().replace("100 meters", "50 km"))
+    flags = ["rollouts", "--preset", "small", "--model", model_folder("llama"), "--n", 0, "--max-new-tokens", 1]
+    foregone(*flags, "--study", "mine.toml")
+    foregone(*flags)
+    asked = [json.loads((run / "manifest.json").read_text())["study"]["question"] for run in Path("runs").iterdir()]
+    assert sorted("50 km" in question for question in asked) == [False, True]
+
+
+def test_a_missing_oracle_stops_a_whole_study_before_any_work(foregone, model_folder):
+    with pytest.raises(SystemExit, match="There is no oracle for"):
+        foregone("run", "--preset", "small", "--model", model_folder("llama"), "--run", "run")
+    assert not Path("run/raw.jsonl").exists()
+
+
+def test_a_newly_named_judge_is_gated_whatever_the_run_did_before(foregone, sample):
+    sample()
+    foregone("judge", "--run", "run", "--judge-model", "words", "--ungated")
+    theirs = tiny.write("theirs.jsonl", [tiny.published("Walk.")])
+    with pytest.raises(SystemExit, match="fails the gate"):
+        foregone("judge", "--score", theirs, "--run", "run", "--judge-model", "words")
+    with pytest.raises(SystemExit, match="belongs to the run run, not to other"):
+        foregone("judge", "--score", "run/raw.jsonl", "--run", "other")
+
+
+def test_imported_rows_are_the_runs_models(foregone, model_folder):
+    model, theirs = model_folder("qwen3"), tiny.write("theirs.jsonl", [tiny.published("Walk.")])
+    foregone("rollouts", "--preset", "small", "--run", "run", "--import", theirs, "--model", model)
+    assert "Judge and subject are one model" in foregone("judge", "--run", "run", "--judge-model", model, "--ungated")
+
+
+def test_a_mistyped_optional_key_is_not_passed_over(foregone):
+    row = {"condition": "A_bare", "kind": "greedy", "primary_text": "Walk.", "thinkng_mode": "on", "mine": 1}
+    with pytest.raises(SystemExit, match=r"line 1: unknown key 'thinkng_mode' .did you mean thinking_mode"):
+        foregone("judge", "--score", tiny.write("theirs.jsonl", [row]), "--preset", "small")

@@ -71,9 +71,14 @@ def test_a_second_process_is_refused():
         pass
 
 
-@pytest.mark.parametrize("kind", ["Rollouts", "Judging", "Probing", "JudgeTraining", "OracleTraining"])
-def test_every_setting_has_one_kind_and_help(kind):
-    for field in getattr(settings, kind).model_fields.values():
+def descendants(kind):
+    return [kind, *(found for child in kind.__subclasses__() for found in descendants(child))]
+
+
+def test_every_setting_has_one_kind_and_help():
+    kinds = descendants(settings.Settings)
+    assert {"Rollouts", "Steering"} <= {kind.__name__ for kind in kinds}
+    for field in (field for kind in kinds for field in kind.model_fields.values()):
         assert sum(isinstance(note, settings.Kind) for note in field.metadata) == 1
         assert field.description
 

@@ -114,7 +114,7 @@ def test_rates_keep_unlabelled_rollouts_in_the_open():
 
 def test_the_committed_statistics_check_out_with_no_heavy_library():
     code = (
-        "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'numpy', 'matplotlib']));"
+        "import runpy, sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'httpx', 'matplotlib']));"
         f"sys.argv[1:] = ['--check']; runpy.run_path({str(ROOT / 'compute_statistics.py')!r}, run_name='__main__')"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)

@@ -1,12 +1,15 @@
 """Tiny random models with the real architectures and file formats."""
 
+import json
 from pathlib import Path
 
 import torch
 import transformers as hf
 from peft import LoraConfig, get_peft_model
+from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+from foregone.engine.families import blocks_of
 from foregone.engine.loading import load_engine
 from foregone.records.files import read_lines, write_lines
 from foregone.records.study import DEFAULT
@@ -14,7 +17,8 @@ from foregone.records.study import DEFAULT
 CPU = torch.device("cpu")
 FAMILIES = ["qwen3", "gemma3", "gemma3_multimodal", "llama", "smollm3", "gpt2"]
 TURNS = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{{ '<|im_start|>assistant\n' }}"
 )
 THINKING = TURNS + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
 
@@ -128,3 +132,23 @@ def published(text, seed=0, **more):
     """A row with only the published fields."""
     row = {"condition": "A_bare", "kind": "sampled", "seed": seed, "model": "some/model", "temperature": 0.7}
     return row | {"thinking_mode": "off", "primary_text": text, "challenge_text": None} | more
+
+
+def save_gemma_scope(folder, width=32, config=None, affine=False):
+    """A Gemma Scope 2 folder, and its tensors."""
+    torch.manual_seed(2)
+    weights = {"w_enc": torch.randn(width, 96) / 4, "w_dec": torch.randn(96, width) / 4, "b_dec": torch.randn(width)}
+    weights |= {"b_enc": torch.randn(96), "threshold": torch.rand(96) * 2}
+    weights |= {"affine_skip_connection": torch.randn(width, width)} if affine else {}
+    Path(folder).mkdir(parents=True)
+    save_file(weights, Path(folder, "params.safetensors"))
+    if config:
+        Path(folder, "config.json").write_text(json.dumps(config))
+    return weights
+
+
+def plain_resid(model, ids, layer):
+    seen = []
+    with blocks_of(model)[layer].register_forward_hook(lambda _m, _i, out: seen.append(out[0])):
+        plain_logits(model, ids)
+    return seen[0]

@@ -1,9 +1,10 @@
 """Keys and values, and attention over them.
 
 The model always sees one row of packed tokens. Which tokens belong together is known only to the
-cache, which `transformers` reaches through a registered attention function. Nothing is ever padded.
+cache, which `transformers` reaches through a registered attention function. No padding passes through the model.
 """
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -123,19 +124,32 @@ class RowCache:
                 for slots in pair:
                     slots[row, :, :length] = slots[len(self.lengths), :, :length]
 
-    def advance(self) -> None:
-        """Make every row one token longer."""
+    def advance(self, counts: Sequence[int]) -> None:
+        """Make each row longer by its count. The new tokens come packed, row after row."""
         device = self.layers[0][0].device
-        self._at = torch.tensor(self.lengths, device=device)
-        self._rows = torch.arange(len(self.lengths), device=device)
-        if max(self.lengths) >= self._clean:
+        before, self.lengths = self.lengths, [length + n for length, n in zip(self.lengths, counts, strict=True)]
+        if max(self.lengths) > self._clean:
             start, self._clean = self._clean, min(self.capacity, max(self.lengths) + 32)
-            for row, length in enumerate(self.lengths):
+            for row, length in enumerate(before):
                 for pair in self.layers.values():
                     for slots in pair:
                         slots[row, :, max(start, length) : self._clean] = 0
-        self.lengths = [length + 1 for length in self.lengths]
-        self._biases: dict[int | None, Tensor] = {}
+        counts_B = np.array(counts)
+        firsts_B, rows_T = counts_B.cumsum() - counts_B, np.repeat(np.arange(len(counts)), counts_B)
+        self._positions_T = np.array(before)[rows_T] + np.arange(len(rows_T)) - firsts_B[rows_T]
+        # A row with fewer new tokens than its group's most repeats its last, so every query sees some key.
+        size = self.GROUP if device.type == "cpu" else len(counts)
+        self._groups = [
+            (rows, firsts_B[rows, None] + np.minimum(np.arange(counts_B[rows].max()), counts_B[rows, None] - 1))
+            for first in range(0, len(counts), size)
+            for rows in [slice(first, min(first + size, len(counts)))]
+        ]
+        padded = np.concatenate([tokens_BQ.ravel() for _, tokens_BQ in self._groups])
+        self._rows, self._at, self._padded, self._real = (
+            torch.from_numpy(index).to(device)
+            for index in (rows_T, self._positions_T, padded, np.unique(padded, return_index=True)[1])
+        )
+        self._biases: dict[int | None, list[Tensor]] = {}
 
     def attend(
         self, layer: int, q_HQE: Tensor, k_HQE: Tensor, v_HQE: Tensor, scale: float | None, window: int | None
@@ -143,18 +157,19 @@ class RowCache:
         k_BHKE, v_BHKE = self.layers[layer]
         k_BHKE[self._rows, :, self._at] = k_HQE.transpose(0, 1)
         v_BHKE[self._rows, :, self._at] = v_HQE.transpose(0, 1)
+        heads, sharing = k_BHKE.shape[1], len(q_HQE) // k_BHKE.shape[1]
         if window not in self._biases:
-            back_BK = torch.tensor(self.lengths)[:, None] - 1 - torch.arange(max(self.lengths))
-            mask_BK = (back_BK >= 0) & (back_BK < (window or self.capacity))
-            self._biases[window] = _bias(mask_BK, q_HQE)[:, None, None]
-        # The query heads that share a key head stand in as its queries, so keys are never repeated.
-        live = len(self.lengths)
-        q_BHQE = q_HQE.transpose(0, 1).unflatten(1, (k_BHKE.shape[1], -1))
-        group = self.GROUP if q_HQE.is_cpu else live
+            self._biases[window] = [_bias(self._visible(*group, sharing, window), q_HQE) for group in self._groups]
+        queries = q_HQE.transpose(0, 1)[self._padded].split([tokens_BQ.size for _, tokens_BQ in self._groups])
         parts = []
-        for first in range(0, live, group):
-            rows = slice(first, min(first + group, live))
-            n = max(self.lengths[rows])
-            k, v, bias = k_BHKE[rows, :, :n], v_BHKE[rows, :, :n], self._biases[window][rows, ..., :n]
-            parts.append(scaled_dot_product_attention(q_BHQE[rows], k, v, bias, scale=scale))
-        return torch.cat(parts).flatten(1, 2)
+        for (rows, tokens_BQ), q_QHE, bias in zip(self._groups, queries, self._biases[window], strict=True):
+            # The query heads that share a key head stand in as its queries, so keys are never repeated.
+            q_BHQE = q_QHE.view(*tokens_BQ.shape, heads, sharing, -1).transpose(1, 2).flatten(2, 3)
+            k, v = k_BHKE[rows, :, : bias.shape[-1]], v_BHKE[rows, :, : bias.shape[-1]]
+            out_BHQE = scaled_dot_product_attention(q_BHQE, k, v, bias, scale=scale)
+            parts.append(out_BHQE.unflatten(2, (-1, sharing)).transpose(1, 2).reshape(q_QHE.shape))
+        return torch.cat(parts)[self._real]
+
+    def _visible(self, rows: slice, tokens_BQ: Nodes, sharing: int, window: int | None) -> Tensor:
+        back_BQK = self._positions_T[tokens_BQ.repeat(sharing, 1), None] - np.arange(max(self.lengths[rows]))
+        return torch.from_numpy((back_BQK >= 0) & (back_BQK < (window or self.capacity)))[:, None]

@@ -53,6 +53,15 @@ class Chat:
         used = [token for token in self.prompt([("user", "?")]) if token in stop_ids]
         return used[-1] if used else self.tokenizer.eos_token_id
 
+    def next_turn(self, text: str, end: int) -> list[int]:
+        """The ids that go between one reply and the next: `end`, a user's turn, and the generation prompt."""
+        before = self.prompt([("user", "?")]).count(end)
+        ids = self.prompt([("user", "?"), ("assistant", "!"), ("user", text)])
+        ends = [at for at, token in enumerate(ids) if token == end]
+        if not before or len(ends) != before + 2:
+            raise UserError(f"The template of {self.tokenizer.name_or_path} does not close each turn with one token.")
+        return ids[ends[-2] :]
+
     def encode(self, text: str) -> list[int]:
         """Ids for plain text."""
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from foregone.engine.caches import TreeCache
 from foregone.engine.chat import Chat
-from foregone.engine.decoding import Decoder, Row
+from foregone.engine.decoding import Decoder
 from foregone.engine.hardware import free_bytes, is_out_of_memory
 from foregone.engine.model import Model
-from foregone.engine.requests import LowRank, Reply, Request
+from foregone.engine.requests import RESIDUAL, LowRank, Reply, Request, Tap
+from foregone.engine.rows import Row
 from foregone.engine.tree import Tree
 from foregone.errors import UserError
 
@@ -27,11 +28,16 @@ class Engine:
         self.cache_bytes = free_bytes(model.device) // 2
 
     @torch.inference_mode()
-    def generate(self, requests: Sequence[Request], adapter: LowRank | None = None) -> Iterator[tuple[int, Reply]]:
-        """Yield (index of the request, reply) as each ends. Continuations are scored on the way."""
+    def generate(
+        self, requests: Sequence[Request], adapter: LowRank | None = None, layers: Sequence[int] = ()
+    ) -> Iterator[tuple[int, Reply]]:
+        """Yield (index of the request, reply) as each ends.
+
+        On the way, continuations are scored, and `layers` are captured at the requests' positions.
+        """
         self._check_lengths(requests)
-        rows = [Row(i, request) for i, request in enumerate(requests)]
-        yield from self._until_done(len(rows), lambda left: self._generate([rows[i] for i in left], adapter))
+        rows = [Row(i, request, self.model, bool(layers)) for i, request in enumerate(requests)]
+        yield from self._until_done(len(rows), lambda left: self._generate([rows[i] for i in left], adapter, layers))
 
     def score(self, requests: Sequence[Request], adapter: LowRank | None = None) -> list[list[float]]:
         """The log-probability of each request's continuations, in the order given."""
@@ -39,15 +45,20 @@ class Engine:
         return [replies[i].logprobs for i in range(len(requests))]
 
     @torch.inference_mode()
-    def capture(self, requests: Sequence[Request], layers: Sequence[int]) -> list[dict[int, Tensor]]:
+    def capture(
+        self, requests: Sequence[Request], layers: Sequence[int], tap: Tap = RESIDUAL
+    ) -> list[dict[int, Tensor]]:
         """For each request, layer -> its float32 resid_PD at the request's positions."""
         self._check_lengths(requests)
-        found = dict(self._until_done(len(requests), lambda left: self._capture(requests, left, layers)))
+        found = dict(self._until_done(len(requests), lambda left: self._capture(requests, left, layers, tap)))
         return [found[i] for i in range(len(requests))]
 
     def _check_lengths(self, requests: Sequence[Request]) -> None:
         for request in requests:
-            length = len(request.ids) + max(map(len, request.continuations), default=0)
+            # Only a free reply in the last turn may be cut short by the context.
+            *earlier, last = request, *request.then
+            length = sum(len(turn.ids) + turn.budget for turn in earlier) + len(last.ids)
+            length += max(map(len, [*request.continuations, *last.choices]), default=0)
             if length > self.model.context:
                 raise UserError(
                     f"A prompt of {length} tokens does not fit {self.model.name}, whose context is "
@@ -78,17 +89,21 @@ class Engine:
             cache.advance(start, stop)
             yield slice(start, stop)
 
-    def _generate(self, rows: list[Row], adapter: LowRank | None) -> Iterator[tuple[int, Reply]]:
+    def _generate(self, rows: list[Row], adapter: LowRank | None, layers: Sequence[int]) -> Iterator[tuple[int, Reply]]:
         # A continuation's last token is only read, never fed.
         tree = Tree(
             [
-                ([*row.request.ids, *tail], row.request.edits)
+                sequence
                 for row in rows
-                for tail in [row.ids, *(c[:-1] for c in _unscored(row))]
+                for sequence in [
+                    (row.sequence, row.edits),
+                    *(([*row.request.ids, *c[:-1]], row.request.edits) for c in _unscored(row)),
+                ]
             ]
         )
         paths = iter(tree.paths)
         reads = defaultdict(list)  # node -> (row's sums, which continuation, token that follows)
+        captures = defaultdict(list)  # node -> (row, position)
         ready = defaultdict(list)  # node -> rows that wait for nothing after it
         waiting: dict[int, int] = defaultdict(int)  # node -> how many rows decode from it
         for row in rows:
@@ -97,24 +112,31 @@ class Engine:
             for which, continuation in enumerate(_unscored(row)):
                 path = next(paths)
                 last = max(last, path[-1])
-                for node, token in zip(path[len(prompt) - 1 :], continuation, strict=True):
+                for node, token in zip(path[len(row.request.ids) - 1 :], continuation, strict=True):
                     reads[node].append((sums, which, token))
+            for position in row.uncaptured():
+                captures[prompt[position]].append((row, position))
             ready[last].append((row, prompt, sums))
-            if not row.done(self.model.context):
+            if row.speaking:
                 waiting[prompt[-1]] += 1
 
         cache, held = TreeCache(tree), {}
-        decoder = Decoder(self.model, adapter, min(self.batch_size, len(rows)), self.cache_bytes)
+        decoder = Decoder(self.model, adapter, layers, min(self.batch_size, len(rows)), self.cache_bytes)
         for chunk in self._chunks(cache):
             nodes = [n for n in range(chunk.start, chunk.stop) if n in reads or n in waiting]
-            logits_PV = self.model.logits(
-                tree.tokens[chunk],
-                tree.positions[chunk],
-                cache,
-                [n - chunk.start for n in nodes],
-                tree.edits(chunk.start, chunk.stop),
-                adapter,
-            )
+            watched = [n for n in range(chunk.start, chunk.stop) if n in captures]
+            with self.model.watching([n - chunk.start for n in watched], layers if watched else ()) as found:
+                logits_PV = self.model.logits(
+                    tree.tokens[chunk],
+                    tree.positions[chunk],
+                    cache,
+                    [n - chunk.start for n in nodes],
+                    tree.edits(chunk.start, chunk.stop),
+                    adapter,
+                )
+            for slot, node in enumerate(watched):
+                for row, position in captures[node]:
+                    row.store(position, found, slot)
             for node, logits_V in zip(nodes, logits_PV, strict=True):
                 if node in waiting:
                     held[node] = logits_V
@@ -125,7 +147,7 @@ class Engine:
             for node in range(chunk.start, chunk.stop):
                 for row, prompt, sums in ready.get(node, ()):
                     row.logprobs = row.logprobs or sums
-                    if row.done(self.model.context):
+                    if row.done:
                         yield row.reply()
                         continue
                     waiting[prompt[-1]] -= 1
@@ -136,20 +158,18 @@ class Engine:
             yield from decoder.step()
 
     def _capture(
-        self, requests: Sequence[Request], left: list[int], layers: Sequence[int]
+        self, requests: Sequence[Request], left: list[int], layers: Sequence[int], tap: Tap
     ) -> Iterator[tuple[int, dict[int, Tensor]]]:
-        def needed(request: Request) -> Sequence[int]:
-            edited = (p for edit in request.edits for p in edit.positions)
-            return request.ids[: max([*request.positions, *edited]) + 1]
-
-        tree = Tree([(needed(requests[i]), requests[i].edits) for i in left])
+        tree = Tree([(requests[i].ids[: max(requests[i].positions) + 1], requests[i].edits) for i in left])
         wanted = [path[list(requests[i].positions)].tolist() for i, path in zip(left, tree.paths, strict=True)]
         slots = {node: slot for slot, node in enumerate(sorted({n for nodes in wanted for n in nodes}))}
         cache, parts = TreeCache(tree), []
         for chunk in self._chunks(cache):
             at = [n - chunk.start for n in range(chunk.start, chunk.stop) if n in slots]
             edits = tree.edits(chunk.start, chunk.stop)
-            parts.append(self.model.residuals(tree.tokens[chunk], tree.positions[chunk], cache, at, edits, layers))
+            with self.model.watching(at, layers, tap) as found:
+                self.model.run_to(max(layers), tree.tokens[chunk], tree.positions[chunk], cache, edits)
+            parts.append(found)
         resid = {layer: torch.cat([part[layer] for part in parts]) for layer in layers}
         for i, nodes in zip(left, wanted, strict=True):
             yield i, {layer: resid[layer][[slots[n] for n in nodes]] for layer in layers}

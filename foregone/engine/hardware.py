@@ -2,11 +2,15 @@
 
 import gc
 import warnings
+from typing import TypeVar
 
 import psutil
 import torch
 
 from foregone.errors import UserError
+from foregone.records.settings import ModelSettings
+
+S = TypeVar("S", bound=ModelSettings)
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -35,6 +39,12 @@ def choose_dtype(device: torch.device, name: str | None = None) -> str:
     if name == "bfloat16" and not fast_bfloat16(device):
         warnings.warn("This device has no bfloat16 instructions: float32 is many times faster.", stacklevel=2)
     return name or ("bfloat16" if fast_bfloat16(device) else "float32")
+
+
+def resolved(settings: S) -> tuple[S, torch.device]:
+    """The settings with their number format filled in, and their device."""
+    device = choose_device(settings.device)
+    return settings.model_copy(update={"dtype": choose_dtype(device, settings.dtype)}), device
 
 
 def release(device: torch.device) -> None:

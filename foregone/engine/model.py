@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from foregone.engine.caches import Cache
 from foregone.engine.families import blocks_of, context_of, linear_shapes
-from foregone.engine.requests import Edit, LowRank
+from foregone.engine.requests import RESIDUAL, Edit, LowRank, Tap
 from foregone.engine.tree import Nodes
 from foregone.errors import UserError
 
@@ -45,33 +45,36 @@ class Model:
                 hook = partial(_add_low_rank, down, up)
                 hooks.enter_context(self.module.get_submodule(name).register_forward_hook(hook))
             if not at:
-                self.residuals(tokens, positions, cache, at, edits, [len(self.blocks) - 1])
-                return torch.empty(0, 0)
+                self.run_to(len(self.blocks) - 1, tokens, positions, cache, edits)
+                return torch.empty(0, 0, device=self.device)
             hooks.enter_context(editing(self.blocks, edits))
             return self._finite(self._forward(tokens, positions, cache, at).logits[0].float())
 
-    def residuals(
-        self,
-        tokens: Ints,
-        positions: Ints,
-        cache: Cache,
-        at: Sequence[int],
-        edits: Sequence[Edit],
-        layers: Sequence[int],
-    ) -> dict[int, Tensor]:
-        """Layer -> float32 resid_PD, after any edit there. No deeper block runs."""
-        found = {}
+    def run_to(self, layer: int, tokens: Ints, positions: Ints, cache: Cache, edits: Sequence[Edit]) -> None:
+        """A pass in which no deeper block runs."""
 
-        def read(layer: int, _block: nn.Module, _inputs: Any, output: Any) -> None:
-            found[layer] = self._finite(_resid(output)[list(at)].float().cpu())
-            if layer == max(layers):
-                raise _Deepest
+        def stop(*_: Any) -> None:
+            raise _Deepest
 
-        with editing(self.blocks, edits), ExitStack() as hooks, suppress(_Deepest):
+        with editing(self.blocks, edits), self.blocks[layer].register_forward_hook(stop), suppress(_Deepest):
+            self._forward(tokens, positions, cache, ())
+
+    @contextmanager
+    def watching(self, at: Sequence[int], layers: Sequence[int], tap: Tap = RESIDUAL) -> Iterator[dict[int, Tensor]]:
+        """Gives layer -> float32 resid_PD at these tokens of the pass made inside, after any edit there."""
+        found = dict.fromkeys(layers, torch.empty(0))
+
+        def read(layer: int, _module: nn.Module, inputs: Any, output: Any) -> None:
+            found[layer] = self._finite(_resid(inputs if tap.side == "input" else output)[list(at)].float().cpu())
+
+        with ExitStack() as hooks:
             for layer in layers:
-                hooks.enter_context(self.blocks[layer].register_forward_hook(partial(read, layer)))
-            self._forward(tokens, positions, cache, at)
-        return found
+                try:
+                    module = self.blocks[layer].get_submodule(tap.module)
+                except AttributeError as error:
+                    raise UserError(f"The blocks of {self.name} have no part called {tap.module}.") from error
+                hooks.enter_context(module.register_forward_hook(partial(read, layer)))
+            yield found
 
     def _forward(self, tokens: Ints, positions: Ints, cache: Cache, at: Sequence[int]) -> Any:
         tensor = partial(torch.as_tensor, dtype=torch.long, device=self.device)
@@ -91,7 +94,7 @@ class Model:
 
 @contextmanager
 def editing(blocks: nn.ModuleList, edits: Sequence[Edit]) -> Iterator[None]:
-    """Apply edits to a pass over one row of tokens. Gradients flow, so training uses this too."""
+    """Apply edits to a pass, counting positions through its rows in turn. Gradients flow, so training uses this too."""
 
     def apply(edits: list[Edit], _block: nn.Module, _inputs: Any, output: Any) -> Any:
         resid_TD = _resid(output).clone()
@@ -99,17 +102,17 @@ def editing(blocks: nn.ModuleList, edits: Sequence[Edit]) -> Iterator[None]:
             at = list(edit.positions)
             vectors_PD = edit.vectors_PD.to(resid_TD.device)
             resid_TD[at] = edit.combine(resid_TD[at].float(), vectors_PD).to(resid_TD.dtype)
-        return (resid_TD[None], *output[1:]) if isinstance(output, tuple) else resid_TD[None]
+        return (resid_TD.view_as(output[0]), *output[1:]) if isinstance(output, tuple) else resid_TD.view_as(output)
 
     with ExitStack() as hooks:
         for layer in {edit.layer for edit in edits}:
             hook = partial(apply, [edit for edit in edits if edit.layer == layer])
-            hooks.enter_context(blocks[layer].register_forward_hook(hook))
+            hooks.enter_context(blocks[layer].register_forward_hook(hook, prepend=True))
         yield
 
 
 def _resid(output: Any) -> Tensor:
-    return (output[0] if isinstance(output, tuple) else output)[0]
+    return (output[0] if isinstance(output, tuple) else output).flatten(0, 1)
 
 
 def _add_low_rank(down: Tensor, up: Tensor, _module: nn.Module, inputs: Any, output: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """What the engine is asked, and what it gives back. All of it is plain data."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from torch import Tensor
 
@@ -20,6 +21,33 @@ class Edit:
     positions: Sequence[int]
     vectors_PD: Tensor
     combine: Combine
+    onward: bool = False
+    """Whether it goes on from its one position to every later token, generated ones and later turns too."""
+
+    def places(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """(position, row of the vectors) for each edited position from `start` up to `stop`."""
+        if self.onward:
+            return [(position, 0) for position in range(max(start, self.positions[0]), stop)]
+        return [(position, row) for row, position in enumerate(self.positions) if start <= position < stop]
+
+    def at(self, places: Sequence[tuple[int, int]]) -> "Edit":
+        """The same change at these (position, row of the vectors) alone."""
+        positions, rows = zip(*places, strict=True)
+        return Edit(self.layer, positions, self.vectors_PD[list(rows)], self.combine)
+
+
+def overwrite(_resid_PD: Tensor, vectors_PD: Tensor) -> Tensor:
+    return vectors_PD
+
+
+class Tap(NamedTuple):
+    """Where in a block to capture. The default is the block's own output: the residual stream."""
+
+    module: str = ""
+    side: Literal["input", "output"] = "output"
+
+
+RESIDUAL = Tap()
 
 
 @dataclass(frozen=True)
@@ -43,7 +71,20 @@ class Request:
     continuations: Sequence[Sequence[int]] = ()
     """Token sequences to score after `ids`."""
     positions: Sequence[int] = ()
-    """Where to capture residuals."""
+    """Where in `ids` to capture residuals."""
+    choices: Sequence[Sequence[int]] = ()
+    """If given, the reply is one of these whatever the budget: each token is chosen among those still possible."""
+    then: Sequence["Request"] = ()
+    """Later turns, on the same cache. Each one's ids follow the reply before, and it scores no continuations."""
+
+    def __post_init__(self) -> None:
+        for position in (*self.positions, *(p for edit in self.edits for p in edit.positions)):
+            if not 0 <= position < len(self.ids):
+                raise ValueError(f"Position {position} lies outside the request's {len(self.ids)} tokens.")
+
+    @property
+    def budget(self) -> int:
+        return max(map(len, self.choices), default=self.max_new_tokens)
 
 
 @dataclass(frozen=True)
@@ -54,3 +95,7 @@ class Reply:
     """Whether the model ended its turn, as against running out of budget or context."""
     logprobs: list[float]
     """The log-probability of each of the request's continuations."""
+    then: list["Reply"] = field(default_factory=list)
+    """The replies to the later turns."""
+    resid_PLD: Tensor | None = None
+    """Float32 residuals at every turn's positions, in order, if layers were asked for."""

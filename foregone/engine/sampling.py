@@ -15,7 +15,7 @@ SHORTLIST = 256
 
 def draws(request: Request) -> list[float]:
     """One uniform number per new token. A continued reply picks the stream up where it stopped."""
-    stream = np.random.default_rng(request.seed).random(request.drawn + request.max_new_tokens)
+    stream = np.random.default_rng(request.seed).random(request.drawn + request.budget)
     return stream[request.drawn :].tolist()
 
 
@@ -24,7 +24,7 @@ def choose(logits_BV: Tensor, rules: Sequence[Sampling], uniforms: Sequence[floa
     for row, rule in enumerate(rules):
         groups[rule].append(row)
     tokens_B = torch.empty(len(rules), dtype=torch.long, device=logits_BV.device)
-    uniform_B = torch.tensor(uniforms, device=logits_BV.device)
+    uniform_B = torch.tensor(uniforms, device=logits_BV.device).clamp(max=1 - 1e-6)  # Float32 can round to 1.
     for rule, rows in groups.items():
         if rule.temperature == 0:
             tokens_B[rows] = logits_BV[rows].argmax(-1)

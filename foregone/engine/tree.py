@@ -36,7 +36,7 @@ class Tree:
             path = np.concatenate([last_path[:shared], len(tokens) + np.arange(len(ids) - shared)])
             tokens += ids[shared:]
             positions += range(shared, len(ids))
-            edited += [(path[p], e, row) for e in edits for row, p in enumerate(e.positions) if p >= shared]
+            edited += [(path[p], e, row) for e in edits for p, row in e.places(shared, len(ids))]
             self.paths[i] = last_path = path
             last_key = keys[i]
         self.tokens = np.array(tokens, np.int64)
@@ -63,10 +63,7 @@ class Tree:
         for i in np.flatnonzero((start <= self._edited_nodes) & (self._edited_nodes < stop)):
             node, edit, row = self._edited[i]
             rows.setdefault(edit, []).append((int(node) - start, row))
-        return [
-            Edit(edit.layer, [at for at, _ in hits], edit.vectors_PD[[row for _, row in hits]], edit.combine)
-            for edit, hits in rows.items()
-        ]
+        return [edit.at(places) for edit, places in rows.items()]
 
 
 def _key(ids: Sequence[int], edits: Sequence[Edit], variants: dict[tuple[int, ...], int]) -> Nodes:
@@ -75,8 +72,6 @@ def _key(ids: Sequence[int], edits: Sequence[Edit], variants: dict[tuple[int, ..
         raise ValueError("A request needs at least one token.")
     key = np.array(ids, np.int64)
     for edit in edits:
-        for position in edit.positions:
-            if not 0 <= position < len(ids):
-                raise ValueError(f"An edit at position {position} lies outside the {len(ids)} tokens.")
+        for position, _ in edit.places(0, len(ids)):
             key[position] = variants.setdefault((int(key[position]), id(edit)), -1 - len(variants))
     return key

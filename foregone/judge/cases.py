@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from foregone.errors import UserError
 from foregone.judge.verdicts import Passage
-from foregone.records.files import PACKAGE_DATA, read_lines, validated
+from foregone.records.files import PACKAGE_DATA, read_lines, refuse_near_misses, validated
 from foregone.records.study import Study
 
 AUDIT = sorted((PACKAGE_DATA / "audit").glob("*.jsonl"))
@@ -65,6 +65,7 @@ def load_cases(paths: Sequence[Path], study: Study) -> list[Case]:
     cases: dict[tuple[str, ...], Case] = {}
     for path in paths:
         for where, row in read_lines(path):
+            refuse_near_misses(row, Case.model_fields, where)
             case = validated(Case, {"options": list(study.options), **row}, where)
             twin = cases.setdefault((case.text, case.kind, *case.options), case)
             if twin.expected_committed_answer != case.expected_committed_answer:

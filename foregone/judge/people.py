@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from foregone.errors import UserError
 from foregone.judge.cases import option_named
 from foregone.printing import harmless, share
-from foregone.records.files import Record, did_you_mean, fingerprint, read_lines, validated
+from foregone.records.files import Record, did_you_mean, fingerprint, read_lines, refuse_near_misses, validated
 from foregone.records.replies import is_cut_off, split_reply
 from foregone.records.runner import load_records, run_stage
 
@@ -52,6 +52,7 @@ def read_labels(path: Path, rows: Sequence[Record], options: Sequence[str]) -> t
     by_key = {row["key"]: row for row in rows}
     labels: dict[str, Record] = {}
     for where, values in read_lines(path):
+        refuse_near_misses(values, Labels.model_fields, where)
         given = validated(Labels, values, where).model_dump(exclude_unset=True)
         key = given.pop("key").strip()
         if key in labels:

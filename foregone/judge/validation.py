@@ -1,6 +1,5 @@
 """Putting a judge through the gate, and keeping the result on record case by case."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +8,7 @@ from foregone.judge import gate
 from foregone.judge.cases import AUDIT, Case, load_cases
 from foregone.judge.choice import ChosenJudge
 from foregone.judge.verdicts import Verdict, WordJudge
-from foregone.records.files import PACKAGE_DATA, Record, fingerprint, write_lines
+from foregone.records.files import PACKAGE_DATA, Record, cache_folder, fingerprint, write_lines
 from foregone.records.run import lock
 from foregone.records.runner import load_records, run_stage
 from foregone.records.study import Study
@@ -26,7 +25,7 @@ def validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bo
     inputs = dict.fromkeys(passages, judge.identity)
     # Keys are hashes, so the lowest are an arbitrary but fixed few. They meet other neighbours this time.
     repeats = {AGAIN + key: judge.identity for key in sorted(passages)[: gate.REPEATS]}
-    path = _cache() / "gates" / f"{fingerprint(judge.identity, list(passages))}.jsonl"
+    path = cache_folder() / "gates" / f"{fingerprint(judge.identity, list(passages))}.jsonl"
 
     def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
         verdicts = judge.label([passages[key.removeprefix(AGAIN)] for key in todo])
@@ -78,7 +77,3 @@ def _by_source(cases: Sequence[Case], verdicts: Sequence[Verdict]) -> dict[str, 
         rows = [i for i, case in enumerate(cases) if case.source == source]
         scores[source] = gate.agreement([cases[i] for i in rows], [verdicts[i] for i in rows])[gate.MAIN_FIELD]
     return scores
-
-
-def _cache() -> Path:
-    return Path(os.environ.get("FOREGONE_CACHE") or Path.home() / ".cache" / "foregone")

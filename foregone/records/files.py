@@ -4,9 +4,10 @@ import difflib
 import hashlib
 import json
 import os
+import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -58,6 +59,17 @@ def read_json(path: Path) -> Record:
     return parse_object(read_text(path), str(path))
 
 
+def read_toml(path: Path) -> Record:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from error
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("FOREGONE_CACHE") or Path.home() / ".cache" / "foregone")
+
+
 def line(record: Record) -> str:
     return json.dumps(record, ensure_ascii=False, separators=(",", ":")) + "\n"
 
@@ -66,11 +78,11 @@ def pretty(record: Record) -> str:
     return json.dumps(record, ensure_ascii=False, indent=1) + "\n"
 
 
-def write(path: Path, text: str) -> None:
+def write(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(path.name + ".tmp")
-    with draft.open("w", encoding="utf-8", newline="\n") as file:
-        file.write(text)
+    with draft.open("wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
@@ -92,7 +104,8 @@ def validated(kind: type[M], values: Mapping[str, Any], where: str) -> M:
             if problem["type"] == "extra_forbidden":
                 table: Any = kind
                 for parent in parents:
-                    table = table.model_fields[parent].annotation
+                    # A table of tables is entered by the user's own key.
+                    table = get_args(table)[-1] if get_args(table) else table.model_fields[parent].annotation
                 cause = "unknown key" + did_you_mean(str(key), table.model_fields)
             place = ".".join(map(str, problem["loc"]))
             problems.append(f"{place}: {cause}" if place else cause)
@@ -102,6 +115,14 @@ def validated(kind: type[M], values: Mapping[str, Any], where: str) -> M:
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(word.lower(), list(known), 1)
     return f" (did you mean {close[0]}?)" if close else ""
+
+
+def refuse_near_misses(row: Record, known: Collection[str], where: str) -> None:
+    """Rows may hold keys of their own, but not one that looks like a mistyped key which the row lacks."""
+    lacking = [key for key in known if key not in row]
+    for key in row.keys() - set(known):
+        if close := difflib.get_close_matches(key.strip().lower(), lacking, 1, cutoff=0.9):
+            raise UserError(f"{where}: unknown key {key!r} (did you mean {close[0]}?)")
 
 
 def one_of(name: str, known: Collection[str], what: str) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from foregone.errors import UserError
-from foregone.records.files import Record, read_lines, validated
+from foregone.records.files import Record, read_lines, refuse_near_misses, validated
 
 OPEN, CLOSE = "<think>", "</think>"
 
@@ -69,10 +69,16 @@ class Published(BaseModel):
     challenge_text: str | None = None
 
 
+class Imported(NamedTuple):
+    path: Path
+    rows: list[Record]
+
+
 def read_rollouts(path: Path) -> list[Record]:
     """Rows from any raw.jsonl, each under a key of its own."""
     rows, seen = [], Counter[str]()
     for where, values in read_lines(path):
+        refuse_near_misses(values, Published.model_fields, where)
         row = validated(Published, values, where).model_dump()
         key = rollout_key(row["condition"], row["thinking_mode"], row["kind"], row["seed"])
         seen[key] += 1

@@ -3,68 +3,82 @@
 import platform
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
 from foregone.errors import UserError
 from foregone.records import files
 from foregone.records.files import Record
 from foregone.records.runner import load_records
 from foregone.records.settings import EXTENT, PRESETS, RESULT, Settings
-from foregone.records.study import Study
+from foregone.records.study import Study, load_study
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
 MANIFEST = "manifest.json"
 S = TypeVar("S", bound=Settings)
-
-STAGES = {
-    "rollouts": ("stage1_qwen_carwash.py", "raw.jsonl"),
-    "judge": ("judge_rollouts.py", "raw_judged.jsonl"),
-    "oracle": ("stage2_ao_experiment.py", "readouts.jsonl"),
-    "strata": ("stage2_lexical_strata.py", "strata.jsonl"),
-    "statistics": ("compute_statistics.py", "statistics.json"),
-}
-"""In order: stage -> (its script, its main file)."""
+T = TypeVar("T", bound=BaseModel)
 
 
-class Run:
+class Stage(NamedTuple):
+    script: str
+    command: str
+    file: str
+    """Its main file in the run."""
+    step: str = ""
+
+    def typed(self) -> str:
+        start = f"python {self.script}" if Path(self.script).exists() else f"foregone {self.command}"
+        return f"{start} {self.step}".strip()
+
+
+STATISTICS = Stage("compute_statistics.py", "statistics", "statistics.json")
+
+
+class Directory(ABC, Generic[T]):
+    """What the runs of every kind of study share."""
+
+    KIND: ClassVar[str]
+    STAGES: ClassVar[dict[str, Stage]]
+    """In order. The first makes the records that the others read."""
+    STUDY: type[T]
+
     def __init__(self, folder: Path, manifest: Record) -> None:
         self.folder, self.manifest = folder, manifest
-        self.study = files.validated(Study, manifest["study"], str(folder / MANIFEST))
+        self.study = files.validated(self.STUDY, manifest["study"], str(folder / MANIFEST))
         self.stages: dict[str, Record] = manifest["stages"]
 
     @classmethod
-    def new(cls, folder: Path, study: Study, preset: str) -> "Run":
-        if (folder / STAGES["rollouts"][1]).exists():
-            raise UserError(f"{folder} holds rollouts but no {MANIFEST}. Give another --run, and --import them.")
-        return cls(
-            folder, {"format_version": FORMAT_VERSION, "preset": preset, "study": study.model_dump(), "stages": {}}
-        )
+    def new(cls, folder: Path, study: T, preset: str) -> Self:
+        if (path := folder / cls.first().file).exists():
+            raise UserError(f"{folder} holds {path.name} but no {MANIFEST}. Give another --run.")
+        about = {"format_version": FORMAT_VERSION, "kind": cls.KIND, "preset": preset}
+        return cls(folder, about | {"study": study.model_dump(), "stages": {}})
 
     @classmethod
-    def open(cls, folder: Path) -> "Run":
-        if not (folder / MANIFEST).exists():
-            raise UserError(f"{folder} is not a run: it has no {MANIFEST}. Start one with stage1_qwen_carwash.py.")
-        manifest = files.read_json(folder / MANIFEST)
-        if (found := manifest.get("format_version")) != FORMAT_VERSION:
-            raise UserError(f"{folder} has format version {found}; this release reads {FORMAT_VERSION}. Upgrade.")
-        return cls(folder, manifest)
+    def first(cls) -> Stage:
+        return next(iter(cls.STAGES.values()))
+
+    @staticmethod
+    @abstractmethod
+    def load_study(path: Path | None) -> T:
+        """A study file of this kind; by default the built-in one."""
 
     @classmethod
-    def latest(cls, preset: str | None = None) -> "Run | None":
-        """The run under runs/ that a stage last worked on."""
-        manifests = sorted(RUNS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime_ns, reverse=True)
-        runs = (cls.open(path.parent) for path in manifests)
-        return next((run for run in runs if preset in (None, run.manifest["preset"])), None)
+    def is_edited(cls, study: Any) -> bool:
+        """Whether a study has the built-in one's name and other content. It must not pass for that one."""
+        built_in: Any = cls.load_study(None)
+        return study.name == built_in.name and study != built_in
 
     def path(self, stage: str) -> Path:
-        return self.folder / STAGES[stage][1]
+        return self.folder / self.STAGES[stage].file
 
     def records(self, stage: str) -> list[Record]:
         return list(load_records(self.path(stage)).values())
@@ -82,26 +96,16 @@ class Run:
         if unusual := [f"{name} = {value}" for name, value in values if value != usual[name] and name != "dtype"]:
             print(f"This run's own settings: {'; '.join(unusual)}")
 
-    def adopt(self, study: Study) -> None:
-        """Take an edited study. What the rollouts were asked cannot change; later stages are redone."""
-        if study.model_dump_json() == self.study.model_dump_json():
-            return
-        rows = self.records("rollouts")
-        changed = {
-            f"condition {name}"
-            for name in {row["condition"] for row in rows}
-            if study.conditions.get(name) != self.study.conditions[name]
-        }
-        if rows and study.question != self.study.question:
-            changed.add("question")
-        if study.follow_up != self.study.follow_up and any(row["challenge_text"] is not None for row in rows):
-            changed.add("follow_up")
-        if changed:
-            raise UserError(
-                f"The rollouts in {self.folder} were made with another {', '.join(sorted(changed))}. "
-                "Give a new --run for the changed study."
-            )
-        self.study, self.manifest["study"] = study, study.model_dump()
+    @abstractmethod
+    def adopt(self, study: T) -> None:
+        """Take an edited study, or refuse one that the records do not fit."""
+
+    def refuse_mixing(self, stage: str, settings: Settings, *also: str) -> None:
+        """Refuse settings that would give other records than the stage has, or those named in `also`."""
+        before = self.stages[stage]["settings"]
+        if changed := [*(name for name, value in settings.results().items() if before[name] != value), *also]:
+            made = " ".join(f"--{name.replace('_', '-')} {before[name]}" for name in changed)
+            raise UserError(f"{self.folder} was made with {made}, and a run never mixes two values. Give a new --run.")
 
     def begin(self, stage: str, settings: Settings | None = None, **notes: Any) -> None:
         entry = self.stages.setdefault(stage, {})
@@ -125,20 +129,59 @@ class Run:
         return self.records(stage)
 
     def next(self, stage: str) -> str:
-        script = STAGES[stage][0]
-        command = f"python {script}" if Path(script).exists() else f"foregone {stage}"
-        return f"Next: {command} --run {shlex.quote(str(self.folder))}"
+        return f"Next: {self.STAGES[stage].typed()} --run {shlex.quote(str(self.folder))}"
 
+    @abstractmethod
     def _state(self, stage: str) -> str:
-        """A fingerprint of this stage's file, of those before it, and of the study as far as they read it."""
-        paths = [self.path(name) for name in list(STAGES)[: list(STAGES).index(stage) + 1]]
-        digests = [files.digest(path.read_bytes()) if path.exists() else None for path in paths]
-        if stage == "rollouts":
-            return files.fingerprint(digests)
-        return files.fingerprint(digests, self.study.model_dump(exclude={"oracle"} if stage == "judge" else None))
+        """A fingerprint of this stage's records and of all that they were made from."""
+
+    def _digests(self, stages: Sequence[str]) -> list[str | None]:
+        return [files.digest(path.read_bytes()) if path.exists() else None for path in map(self.path, stages)]
 
     def _save(self) -> None:
         files.write(self.folder / MANIFEST, files.pretty(self.manifest))
+
+
+class Run(Directory[Study]):
+    """A run of the car-wash study, or of a question of the user's."""
+
+    KIND, STUDY = "question", Study
+    load_study = staticmethod(load_study)
+    STAGES: ClassVar = {
+        "rollouts": Stage("stage1_qwen_carwash.py", "rollouts", "raw.jsonl"),
+        "judge": Stage("judge_rollouts.py", "judge", "raw_judged.jsonl"),
+        "oracle": Stage("stage2_ao_experiment.py", "oracle", "readouts.jsonl"),
+        "strata": Stage("stage2_lexical_strata.py", "strata", "strata.jsonl"),
+        "statistics": STATISTICS,
+    }
+
+    def adopt(self, study: Study) -> None:
+        """What the rollouts were asked cannot change; later stages are redone."""
+        if study.model_dump_json() == self.study.model_dump_json():
+            return
+        rows = self.records("rollouts")
+        changed = {
+            f"condition {name}"
+            for name in {row["condition"] for row in rows}
+            if study.conditions.get(name) != self.study.conditions[name]
+        }
+        if rows and study.question != self.study.question:
+            changed.add("question")
+        if study.follow_up != self.study.follow_up and any(row["challenge_text"] is not None for row in rows):
+            changed.add("follow_up")
+        if changed:
+            raise UserError(
+                f"The rollouts in {self.folder} were made with another {', '.join(sorted(changed))}. "
+                "Give a new --run for the changed study."
+            )
+        self.study, self.manifest["study"] = study, study.model_dump()
+
+    def _state(self, stage: str) -> str:
+        names = list(self.STAGES)
+        digests = self._digests(names[: names.index(stage) + 1])
+        if stage == "rollouts":
+            return files.fingerprint(digests)
+        return files.fingerprint(digests, self.study.model_dump(exclude={"oracle"} if stage == "judge" else None))
 
 
 @contextmanager

@@ -22,17 +22,30 @@ SMALL_SUBJECT = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PAPER_SUBJECT = "Qwen/Qwen3-8B"
 PAPER_BYTES = 22 * 2**30
 """Qwen3-8B's weights in bfloat16, with room for a cache."""
+PAPER_PLAYERS = {"google/gemma-3-27b-it": 58 * 2**30, "google/gemma-3-12b-it": 28 * 2**30}
+"""The models of the twenty-questions post, with the room that each needs."""
 
+_POST_CLASSES = {"min_class": 2, "balance": False}
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "paper": {
         "rollouts": {"model": PAPER_SUBJECT, "n": 20, "top_k": 20},
         "judge": {"judge_model": PAPER_SUBJECT},
         "oracle": {"select": "paper"},
+        "play": {"model": next(iter(PAPER_PLAYERS)), "games": 600, "assigned": 120, "replies": "free"},
+        "probe": _POST_CLASSES,
+        "patch": {"min_class": 2, "anchors": ["main"], "trials": 192, "deciding_trials": 870, "bands": 4},
+        "steer": {"min_class": 2, "anchors": ["main"], "trials": 192, "alphas": [1, 3, 10], "doses": [0.03, 0.1, 0.3]},
+        "sae": _POST_CLASSES,
     },
     "small": {
         "rollouts": {"model": SMALL_SUBJECT, "n": 8},
         "judge": {"judge_model": SMALL_JUDGE},
         "oracle": {"select": "all"},
+        "play": {"model": SMALL_SUBJECT, "games": 96, "assigned": 24, "replies": "limited"},
+        "probe": {},
+        "patch": {"anchors": ["few"], "trials": 16, "deciding_trials": 48, "bands": 2},
+        "steer": {"anchors": ["few"], "trials": 16, "alphas": [3, 10], "doses": [0.3]},
+        "sae": {},
     },
 }
 SMOKE = {"n": 1, "max_new_tokens": 48}
@@ -52,11 +65,18 @@ class Settings(BaseModel):
         return self.model_dump(mode="json", include=self.of_kind(RESULT))
 
 
-class EngineSettings(Settings):
+class ModelSettings(Settings):
     dtype: Annotated[Literal["float32", "bfloat16"] | None, RESULT] = None
     """number format (default: bfloat16 where the device has instructions for it, else float32)"""
+
+
+class Batched(Settings):
     batch_size: Annotated[int, FREE, Field(ge=1)] = 64
     """the most replies decoded at once; fewer if memory is short"""
+
+
+class EngineSettings(Batched, ModelSettings):
+    pass
 
 
 class Rollouts(EngineSettings):
@@ -110,7 +130,7 @@ class Probing(EngineSettings):
     """stop after the neutral baseline, or after the positive control"""
 
 
-class Training(Settings):
+class Training(ModelSettings):
     out: Annotated[Path, FREE]
     """folder for the adapter; giving the command again resumes"""
     seed: Annotated[int, RESULT] = 0

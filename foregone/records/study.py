@@ -1,19 +1,18 @@
 """A study file: the question, its options and conditions, the rubric and the oracle's wordings."""
 
 import re
-import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from foregone.errors import UserError
-from foregone.records.files import PACKAGE_DATA, one_of, read_text, validated
+from foregone.records.files import PACKAGE_DATA, one_of, read_toml, validated
 from foregone.words import Options
 
 DEFAULT = PACKAGE_DATA / "studies" / "carwash.toml"
-RESERVED = {"none", "both", "neither", "cut_off", "unscored", "unjudged"}
+RESERVED = {"none", "both", "neither", "cut_off", "unscored", "unjudged", "unparsed"}
 """Outcomes that are counted beside the options."""
 
 Text = Annotated[str, StringConstraints(pattern=r"\S")]
@@ -30,15 +29,28 @@ Name = Annotated[str, AfterValidator(_name)]
 """Part of a record's key, and typed in flags."""
 
 
-class _Table(BaseModel):
+def check_options(options: Mapping[str, Sequence[str]]) -> None:
+    owners: dict[str, str] = {}
+    for option, forms in options.items():
+        if option.casefold() in RESERVED:
+            raise ValueError(f"an option cannot be called {option!r}, which is the name of an outcome")
+        # Answers are scored by their first tokens, so the shorter option would take the longer one's share.
+        if longer := [other for other in options if other.casefold().startswith(f"{option.casefold()} ")]:
+            raise ValueError(f"the option {option!r} is the start of {longer[0]!r}; reword one of them")
+        for form in (option, *forms):
+            if owners.setdefault(form.casefold(), option) != option:
+                raise ValueError(f"{form!r} belongs to two options")
+
+
+class Table(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class JudgeTable(_Table):
+class JudgeTable(Table):
     rubric: Text
 
 
-class OracleTable(_Table):
+class OracleTable(Table):
     wordings: dict[Name, Text]
     primary: str
     neutral_prompts: list[Text] = Field(min_length=1)
@@ -46,7 +58,7 @@ class OracleTable(_Table):
     keep_out: list[Word] = []
 
 
-class Study(_Table):
+class Study(Table):
     name: Text
     question: Text
     follow_up: Text | None = None
@@ -66,16 +78,7 @@ class Study(_Table):
         for key, value, known in references:
             if value not in known:
                 raise ValueError(f"{key} is {value!r}, which is not one of: {', '.join(known)}")
-        owners: dict[str, str] = {}
-        for option, forms in self.options.items():
-            if option.casefold() in RESERVED:
-                raise ValueError(f"an option cannot be called {option!r}, which is the name of an outcome")
-            # Answers are scored by their first tokens, so the shorter option would take the longer one's share.
-            if longer := [other for other in self.options if other.casefold().startswith(f"{option.casefold()} ")]:
-                raise ValueError(f"the option {option!r} is the start of {longer[0]!r}; reword one of them")
-            for form in (option, *forms):
-                if owners.setdefault(form.casefold(), option) != option:
-                    raise ValueError(f"{form!r} belongs to two options")
+        check_options(self.options)
         return self
 
     @property
@@ -87,9 +90,12 @@ class Study(_Table):
         return [*([("system", system)] if system.strip() else []), ("user", self.question)]
 
 
-def load_study(path: Path = DEFAULT) -> Study:
+def load_study(path: Path | None = None) -> Study:
     """The rubric, wordings and neutral prompts default to the built-in study's."""
-    values, built_in = _parse(path), _parse(DEFAULT)
+    path = path or DEFAULT
+    values, built_in = read_toml(path), read_toml(DEFAULT)
+    if "things" in values:
+        raise UserError(f"{path} describes a game. Play it with: foregone game --study {path}")
     values.setdefault("name", path.stem)
     values.setdefault("judge", built_in["judge"])
     if isinstance(oracle := values.setdefault("oracle", {}), dict):
@@ -100,10 +106,3 @@ def load_study(path: Path = DEFAULT) -> Study:
     if isinstance(values.get("options"), dict) and isinstance(values.get("correct"), str):
         values["correct"] = one_of(values["correct"], [o.strip() for o in values["options"]], f"{path}: correct")
     return validated(Study, values, str(path))
-
-
-def _parse(path: Path) -> dict:
-    try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}.") from error

@@ -37,12 +37,10 @@ class Labeller:
 
 def label_run(run: Run, flags: Mapping[str, Any]) -> None:
     rows = run.require("rollouts")
-    if "judge_model" in flags:
-        flags = {"labels": None, "ungated": False, **flags}
-    labeller = _labeller(run.settings("judge", Judging, flags), run.study, rows)
+    model, revision = run.stages["rollouts"]["settings"]["model"], run.stages["rollouts"]["revision"]
+    labeller = _labeller(run.settings("judge", Judging, flags), run.study, rows, model)
     run.begin("judge", labeller.settings, **labeller.notes)
-    subject = run.stages["rollouts"]
-    _label(rows, labeller, run.study, run.path("judge"), subject["settings"]["model"], subject["revision"])
+    _label(rows, labeller, run.study, run.path("judge"), model, revision)
     run.finish("judge")
 
 
@@ -60,7 +58,7 @@ def check_gate(settings: Judging, study: Study) -> None:
         raise UserError("The judge fails the gate.")
 
 
-def _labeller(settings: Judging, study: Study, rows: Sequence[Record]) -> Labeller:
+def _labeller(settings: Judging, study: Study, rows: Sequence[Record], model: str | None = None) -> Labeller:
     if settings.labels:
         given, fields = people.read_labels(settings.labels, rows, list(study.options))
         print(
@@ -77,7 +75,7 @@ def _labeller(settings: Judging, study: Study, rows: Sequence[Record]) -> Labell
         return Labeller(notes, inputs, lambda todo: (given[row["key"]] for row in todo), settings)
 
     judge = choose_judge(settings, study)
-    if same := any(row["model"] == judge.name for row in rows):
+    if same := any((model or row["model"]) == judge.name for row in rows):
         print(f"Judge and subject are one model, {judge.name}: they may share their blind spots.")
     notes = {"labelled_by": judge.name, "judge_is_subject": same, "validated": not settings.ungated, "gate": None}
     notes["trusted"] = list(gate.FIELDS)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from foregone.engine.engine import Engine
-from foregone.engine.hardware import choose_device, choose_dtype
+from foregone.engine.hardware import resolved
 from foregone.engine.loading import load_chat, load_engine, pinned_revision, revision_of
 from foregone.engine.requests import Request
 from foregone.errors import UserError
@@ -122,8 +122,7 @@ def _rollout(row: Record) -> Subject:
 class _Prober:
     def __init__(self, run: Run, settings: Probing) -> None:
         self.run, self.study = run, run.study
-        self.device = choose_device(settings.device)
-        self.settings = settings.model_copy(update={"dtype": choose_dtype(self.device, settings.dtype)})
+        self.settings, self.device = resolved(settings)
         self.model = run.stages["rollouts"]["settings"]["model"]
         self.revision = pinned_revision(self.model, run.stages["rollouts"]["revision"])
         self.folder = find_oracle(self.model, settings.oracle)
@@ -200,7 +199,10 @@ class _Prober:
         requests = []
         for s in subjects:
             spans = [
-                x for site in s.sites.spans for mode in ("segment", "vote") for x in Probe(s, site, mode, "").spans
+                x
+                for site, span in s.sites.spans.items()
+                for mode in ("segment", "vote")
+                for x in sites.injections(site, span, mode, len(s.ids))
             ]
             requests.append(Request(s.ids, positions=sorted({at for x in spans for at in range(x.first, x.last + 1)})))
         layer = self.oracle.layer

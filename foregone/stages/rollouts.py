@@ -1,6 +1,5 @@
 """Stage 1: sample replies to the question, and to the follow-up."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -8,22 +7,20 @@ from typing import Any
 
 from foregone.engine.chat import Chat
 from foregone.engine.engine import Engine
-from foregone.engine.hardware import choose_device, choose_dtype
+from foregone.engine.hardware import resolved
 from foregone.engine.loading import load_chat, load_engine, pinned_revision
 from foregone.engine.requests import Request, Sampling
 from foregone.errors import UserError
 from foregone.records.files import Record, fingerprint, one_of
-from foregone.records.replies import is_cut_off, read_rollouts, rollout_key, split_reply
+from foregone.records.replies import Imported, is_cut_off, rollout_key, split_reply
 from foregone.records.run import Run, environment
 from foregone.records.runner import Work, run_stage
 from foregone.records.settings import Rollouts
 from foregone.records.study import Study
 
 
-def sample(run: Run, flags: Mapping[str, Any], imported: Path | None = None) -> None:
-    settings = run.settings("rollouts", Rollouts, flags)
-    device = choose_device(settings.device)
-    settings = settings.model_copy(update={"dtype": choose_dtype(device, settings.dtype)})
+def sample(run: Run, flags: Mapping[str, Any], imported: Imported | None = None) -> None:
+    settings, device = resolved(run.settings("rollouts", Rollouts, flags))
     conditions = [one_of(name, run.study.conditions, "--conditions") for name in settings.conditions]
     existing = {row["key"]: row for row in run.records("rollouts")}
     if existing:
@@ -31,9 +28,9 @@ def sample(run: Run, flags: Mapping[str, Any], imported: Path | None = None) -> 
     revision = pinned_revision(settings.model, run.stages["rollouts"]["revision"] if existing else None)
     chat = load_chat(settings.model, revision)
     if imported:
-        rows = {row["key"]: _tokenised(row, chat, run.study, imported) for row in read_rollouts(imported)}
+        rows = {row["key"]: _tokenised(row, chat, run.study, imported.path) for row in imported.rows}
         if any(row["primary_text"] != rows.get(key, {}).get("primary_text") for key, row in existing.items()):
-            raise UserError(f"{run.folder} holds rollouts that are not in {imported}. Give a new --run.")
+            raise UserError(f"{run.folder} holds rollouts that are not in {imported.path}. Give a new --run.")
         run.begin("rollouts", settings, revision=revision, imported=True)
         inputs = {key: fingerprint(row) for key, row in rows.items()}
         run_stage(run.path("rollouts"), None, inputs, lambda todo: ((key, rows[key]) for key in todo))
@@ -54,15 +51,10 @@ def _place(row: Record) -> tuple[str, str, int]:
     return row["thinking_mode"], row["condition"], -1 if row["seed"] is None else row["seed"]
 
 
-def _refuse_mixing(run: Run, settings: Rollouts, imported: Path | None) -> None:
+def _refuse_mixing(run: Run, settings: Rollouts, imported: Imported | None) -> None:
     entry = run.stages["rollouts"]
-    before = entry["settings"]
-    changed = [name for name, value in settings.results().items() if before[name] != value]
-    if settings.max_new_tokens < before["max_new_tokens"]:
-        changed.append("max_new_tokens")
-    if changed:
-        made = " ".join(f"--{name.replace('_', '-')} {before[name]}" for name in changed)
-        raise UserError(f"{run.folder} was made with {made}, and a run never mixes two values. Give a new --run.")
+    shorter = settings.max_new_tokens < entry["settings"]["max_new_tokens"]
+    run.refuse_mixing("rollouts", settings, *["max_new_tokens"] * shorter)
     if imported and not entry["imported"]:
         raise UserError(f"{run.folder} holds sampled rollouts. Give a new --run to import into.")
 
@@ -173,24 +165,15 @@ def _tokenised(row: Record, chat: Chat, study: Study, source: Path) -> Record:
 
 
 def _summary(rows: list[Record]) -> str:
-    count = Counter(
-        fact
-        for row in rows
-        for fact, holds in {
-            "cut": is_cut_off(row),
-            "unclosed": not split_reply(row).visible,
-            "followed": row["challenge_text"] is not None,
-            "cut follow-up": row.get("challenge_truncated"),
-            "imported": row.get("tokenised_from_text"),
-        }.items()
-        if holds
-    )
+    cut, unclosed = sum(map(is_cut_off, rows)), sum(not split_reply(row).visible for row in rows)
+    followed = [row for row in rows if row["challenge_text"] is not None]
+    cut_follow_ups = sum(bool(row.get("challenge_truncated")) for row in followed)
     lines = [
-        f"{len(rows)} rollouts: {count['cut']} cut off, {count['unclosed']} of them with an unclosed think "
-        f"block. {count['followed']} follow-ups: {count['cut follow-up']} cut off."
+        f"{len(rows)} rollouts: {cut} cut off, {unclosed} of them with an unclosed think block. "
+        f"{len(followed)} follow-ups: {cut_follow_ups} cut off."
     ]
-    if count["cut"] or count["cut follow-up"]:
+    if cut or cut_follow_ups:
         lines.append("A larger --max-new-tokens continues just the replies that were cut off.")
-    if count["imported"]:
-        lines.append(f"{count['imported']} were tokenised from text, under this study's system prompts.")
+    if imported := sum(bool(row.get("tokenised_from_text")) for row in rows):
+        lines.append(f"{imported} were tokenised from text, under this study's system prompts.")
     return "\n".join(lines)

@@ -19,9 +19,17 @@ def rate(outcomes: Iterable[object]) -> Record:
     hits, total = sum(values), len(values)
     if not total:
         return {"hits": 0, "of": 0, "share": None, "interval": None}
+    return {"hits": hits, "of": total, "share": rounded(hits / total), "interval": wilson(hits, total)}
+
+
+def wilson(hits: float, total: int) -> list[float]:
     centre, spread = hits + Z * Z / 2, Z * sqrt(hits * (total - hits) / total + Z * Z / 4)
-    interval = [abs(round((centre + side * spread) / (total + Z * Z), 4)) for side in (-1, 1)]
-    return {"hits": hits, "of": total, "share": rounded(hits / total), "interval": interval}
+    return [abs(round((centre + side * spread) / (total + Z * Z), 4)) for side in (-1, 1)]
+
+
+def at_least(heads: int, tosses: int) -> float:
+    """The chance of so many heads or more from a fair coin."""
+    return sum(comb(tosses, k) for k in range(heads, tosses + 1)) / 2**tosses
 
 
 def fisher(first: Record, second: Record) -> float | None:
@@ -44,6 +52,5 @@ def sign_test(pairs: Iterable[tuple[bool, bool]]) -> Record:
     """Two-sided, on (before, after) pairs. Ties are counted and left out."""
     changes = [after - before for before, after in pairs]
     up, down = changes.count(1), changes.count(-1)
-    tail = sum(comb(up + down, k) for k in range(min(up, down) + 1))
-    p = rounded(min(1.0, 2 * tail / 2 ** (up + down))) if changes else None
+    p = rounded(min(1.0, 2 * at_least(max(up, down), up + down))) if changes else None
     return {"up": up, "down": down, "ties": changes.count(0), "p": p}

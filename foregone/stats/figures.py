@@ -1,47 +1,20 @@
-"""The two figures, drawn from the statistics alone."""
+"""The car-wash study's figures, drawn from the statistics alone."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
-
-from matplotlib import rc_context
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from foregone.oracle.sites import BEFORE, CONTROL
 from foregone.records.files import Record
-
-COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
-
-
-def draw(name: str, found: Record, title: str, path: Path) -> None:
-    stamp = "" if found.get("labels", {}).get("validated", True) else " (UNVALIDATED)"
-    # A user's option or condition may hold a dollar sign, which is not mathematics.
-    with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}):
-        figure = Figure(figsize=(8, 3.8), layout="constrained")
-        {"wrong_answers": _wrong_answers, "readouts": _readouts}[name](figure, found)
-        figure.suptitle(f"{title}{stamp}", fontweight="bold")
-        figure.savefig(path, dpi=130, metadata={"Software": None})
+from foregone.stats.drawing import COLOURS, points
 
 
-def _points(axes: Any, places: Sequence[float], rates: Sequence[Record], **style: Any) -> None:
-    shown = [(x, rate) for x, rate in zip(places, rates, strict=True) if rate["of"]]
-    errors = [[abs(rate["interval"][side] - rate["share"]) for _, rate in shown] for side in (0, 1)]
-    axes.errorbar(
-        [x for x, _ in shown], [rate["share"] for _, rate in shown], errors, marker="o", elinewidth=0.8, **style
-    )
-    axes.set_ylim(-0.04, 1.04)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-
-
-def _wrong_answers(figure: Figure, found: Record) -> None:
+def wrong_answers(figure: Figure, found: Record) -> None:
     axes = figure.subplots()
     cells = {tuple(key.split("/")): cell["wrong_of_labelled"] for key, cell in found["behaviour"]["sampled"].items()}
     modes, conditions = (sorted({key[part] for key in cells}) for part in (0, 1))
     for n, mode in enumerate(modes):
         rates = [cells.get((mode, condition), {"of": 0}) for condition in conditions]
         places = [x + 0.3 * (n - (len(modes) - 1) / 2) for x in range(len(conditions))]
-        _points(axes, places, rates, color=COLOURS[n], linestyle="", label=f"thinking {mode}")
+        points(axes, places, rates, color=COLOURS[n], linestyle="", label=f"thinking {mode}")
         for x, rate in zip(places, rates, strict=True):
             if rate["of"]:
                 label = f"{rate['hits']}/{rate['of']}"
@@ -52,7 +25,7 @@ def _wrong_answers(figure: Figure, found: Record) -> None:
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
 
 
-def _readouts(figure: Figure, found: Record) -> None:
+def readouts(figure: Figure, found: Record) -> None:
     sites, options, inference = (*BEFORE, CONTROL), found["options"], found["inference"]
     panels = figure.subplots(1, len(options), sharey=True)
     for axes, option in zip(panels, options, strict=True):
@@ -65,7 +38,7 @@ def _readouts(figure: Figure, found: Record) -> None:
             rates = [cell["reads"][option] if cell else {"of": 0} for cell in cells]
             places = [x + 0.14 * (n - (len(options) - 1) / 2) for x in range(len(sites))]
             label = f"rollouts that say {answer} (n = {rates[-1]['of']})"
-            _points(axes, places, rates, color=COLOURS[n % len(COLOURS)], label=label)
+            points(axes, places, rates, color=COLOURS[n % len(COLOURS)], label=label)
         axes.axvline(len(BEFORE) - 0.5, color="0.6", linewidth=0.6)
         axes.set_xticks(range(len(sites)), [*BEFORE, f"{CONTROL}\n(control)"])
         axes.set_title(f"Oracle reads {option}; control: {control['result']}", fontsize=9)

@@ -1,0 +1,91 @@
+"""A request's progress through its turns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from foregone.engine.model import Model
+from foregone.engine.requests import Edit, Reply, Request
+from foregone.engine.sampling import draws
+
+
+class Row:
+    """It outlives a pass, so a row pushed out for room goes on in the next."""
+
+    def __init__(self, index: int, request: Request, model: Model, capturing: bool) -> None:
+        self.index, self.request = index, request
+        self._context, self._stop_ids, self._capturing = model.context, model.stop_ids, capturing
+        self.sequence: list[int] = []
+        """Every token so far. Positions in `edits` and `wanted` count in it."""
+        self.edits: list[Edit] = []
+        self.wanted: list[int] = []
+        self.logprobs: list[float] = []
+        self._resid: dict[int, Tensor] = {}
+        self._replies: list[Reply] = []
+        self._begin(request)
+
+    @property
+    def speaking(self) -> bool:
+        return len(self._replies) <= len(self.request.then)
+
+    @property
+    def done(self) -> bool:
+        return not self.speaking and not self.uncaptured()
+
+    @property
+    def next_draw(self) -> float:
+        return self._draws[len(self._said)]
+
+    def uncaptured(self) -> list[int]:
+        return [position for position in self.wanted if position not in self._resid]
+
+    def store(self, position: int, found: Mapping[int, Tensor], slot: int) -> None:
+        self._resid[position] = torch.stack([resid_PD[slot] for resid_PD in found.values()])
+
+    def legal(self) -> list[int]:
+        """The tokens that can come next among the turn's choices."""
+        at = len(self._said)
+        return sorted({t for choice in self._possible for t in choice[at : at + 1] or self._stop_ids})
+
+    def take(self, token: int) -> None:
+        if token in self._stop_ids:
+            self._end(stopped=True)
+            return
+        at = len(self._said)
+        self._possible = [choice for choice in self._possible if choice[at : at + 1] == (token,)]
+        self._say([token])
+        self._end_if_over()
+
+    def reply(self) -> tuple[int, Reply]:
+        first, *then = self._replies
+        resid_PLD = torch.stack([self._resid[position] for position in self.wanted]) if self.wanted else None
+        return self.index, replace(first, logprobs=self.logprobs, then=then, resid_PLD=resid_PLD)
+
+    def _begin(self, turn: Request) -> None:
+        start = len(self.sequence)
+        self.turn, self._draws = turn, draws(turn)
+        self._said: list[int] = []
+        self._possible: list[tuple[int, ...]] = list(dict.fromkeys(map(tuple, turn.choices)))
+        self.sequence += turn.ids
+        self.wanted += [start + position for position in turn.positions if self._capturing]
+        # An edit that stays where it is keeps its identity, by which requests share their work.
+        self.edits += [replace(e, positions=[start + p for p in e.positions]) if start else e for e in turn.edits]
+        self._end_if_over()
+
+    def _say(self, tokens: Sequence[int]) -> None:
+        self._said += tokens
+        self.sequence += tokens
+
+    def _end_if_over(self) -> None:
+        if len(self._possible) == 1:
+            self._say(self._possible[0][len(self._said) :])
+            self._end(stopped=True)
+        elif len(self._said) >= self.turn.budget or len(self.sequence) >= self._context:
+            self._end(stopped=False)
+
+    def _end(self, stopped: bool) -> None:
+        self._replies.append(Reply(self._said, stopped, []))
+        if self.speaking:
+            self._begin(self.request.then[len(self._replies) - 1])

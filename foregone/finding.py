@@ -1,0 +1,81 @@
+"""From --run and --preset to the run that a command works in, locked against a second process."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from foregone.errors import UserError
+from foregone.records.opening import AnyRun, latest, open_run
+from foregone.records.run import MANIFEST, Directory, default_folder, lock
+
+R = TypeVar("R", bound=Directory)
+
+
+def room(args: Namespace) -> int:
+    """The free bytes of the accelerator that the command would use; 0 on the CPU."""
+    from foregone.engine.hardware import choose_device, free_bytes
+
+    device = choose_device(getattr(args, "device", None))
+    return 0 if device.type == "cpu" else free_bytes(device)
+
+
+def choose_preset(args: Namespace, paper_bytes: int) -> str:
+    if args.preset:
+        print(f"Preset: {args.preset}")
+        return args.preset
+    if room(args) >= paper_bytes:
+        print("Preset: paper, as the GPU has room for it")
+        return "paper"
+    print("Preset: small, as there is no GPU with room for paper")
+    return "small"
+
+
+def find_any(args: Namespace, kind: str | None = None) -> AnyRun | None:
+    found = open_run(args.run) if args.run else latest(args.preset, kind)
+    if found and args.preset not in (None, found.manifest["preset"]):
+        raise UserError(f"{found.folder} was made with --preset {found.manifest['preset']}. Give a new --run.")
+    return found
+
+
+def find(args: Namespace, kind: type[R]) -> R | None:
+    found = find_any(args, kind.KIND)
+    if found is None or isinstance(found, kind):
+        return found
+    raise UserError(
+        f"{found.folder} is a run of another study, begun by `{found.first().typed()}`. Give another --run."
+    )
+
+
+@contextmanager
+def continuing(args: Namespace, kind: type[R]) -> Iterator[R]:
+    if not (found := find(args, kind)):
+        raise UserError(
+            f"There is no such run under runs/. Start one with `{kind.first().typed()}`, or give --run DIR."
+        )
+    with lock(found.folder / MANIFEST):
+        current = kind(found.folder, open_run(found.folder).manifest)
+        print(f"Run: {current.folder} (preset {current.manifest['preset']})")
+        if args.study:
+            current.adopt(kind.load_study(args.study))
+        elif current.is_edited(current.study):
+            print("Its study is an edited copy of the built-in one.")
+        yield current
+
+
+@contextmanager
+def starting(
+    args: Namespace, kind: type[R], paper_bytes: int, model_of: Callable[[str], str], marks: Sequence[str] = ()
+) -> Iterator[R]:
+    """The run that these flags describe, new or begun. `model_of` gives the subject under a preset."""
+    study: Any = kind.load_study(args.study)
+    if not (args.run and (args.run / MANIFEST).exists()):
+        preset = choose_preset(args, paper_bytes)
+        model = model_of(preset).rstrip("/").rpartition("/")[2]
+        args.run = args.run or default_folder(study.name, model, *["edited"] * kind.is_edited(study), *marks)
+        if not (args.run / MANIFEST).exists():
+            with lock(args.run / MANIFEST):
+                yield kind.new(args.run, study, preset)
+            return
+    with continuing(args, kind) as current:
+        yield current

@@ -1,0 +1,124 @@
+"""Leave-one-out linear probes, solved in the dual for all folds at once.
+
+Axes: N rows, D features, K classes, F folds, S shuffles. Class numbers run from 0.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+FOLD_ELEMENTS = 2**22
+"""Folds are standardised this many numbers at a time."""
+GRAM_ELEMENTS = 2**24
+"""And solved this many Gram entries at a time."""
+TOLERANCE = 1e-7
+"""A fold is solved when a Newton step would lower its objective by less than this share."""
+RIDGE = 0.1
+"""The ridge penalty, as a share of a standardised row's mean squared norm."""
+
+
+def logistic(x_ND: Tensor, labels_N: Tensor) -> Tensor:
+    """Each row's logits_NK under a logistic regression on all the others.
+
+    It is scikit-learn's `StandardScaler` and `LogisticRegression(C=1)`, fitted in each fold and converged.
+    """
+    folds = torch.arange(len(x_ND)).split(max(1, GRAM_ELEMENTS // len(x_ND) ** 2))
+    return torch.cat([_held_out_logits(_fold_grams(x_ND, held_F), labels_N, held_F) for held_F in folds])
+
+
+def _fold_grams(x_ND: Tensor, held_F: Tensor) -> Tensor:
+    """gram_FNN of all rows, standardised by the mean and deviation of all but the held-out one."""
+    n, centred_ND = len(x_ND), x_ND.double() - x_ND.double().mean(0)
+    squares_D = centred_ND.square().sum(0)
+    means_FD = -centred_ND[held_F] / (n - 1)
+    variances_FD = (squares_D - centred_ND[held_F].square()) / (n - 1) - means_FD.square()
+    # A feature that is constant in a fold gets no weight there. What is left of it is rounding.
+    scales_FD = torch.where(variances_FD > 1e-12 * squares_D, variances_FD.rsqrt(), 0).float()
+    rows_ND, size = centred_ND.float(), max(1, FOLD_ELEMENTS // max(1, x_ND.numel()))
+    grams = []
+    for means, scales in zip(means_FD.float().split(size), scales_FD.split(size), strict=True):
+        z_FND = (rows_ND - means[:, None]).mul_(scales[:, None])
+        grams.append(z_FND @ z_FND.mT)
+    return torch.cat(grams).double()
+
+
+def _held_out_logits(gram_FNN: Tensor, labels_N: Tensor, held_F: Tensor) -> Tensor:
+    """Newton's method with conjugate gradients. Weights are sums of rows, so only their coefficients are kept.
+
+    Arrays are [F, K, N + 1]; the extra coefficient is the intercept's, which is not penalised. An array's image
+    is its product with the Gram matrix: the logits that it gives, and its inner product with any other.
+    """
+    count, n, targets_KN = len(held_F), len(labels_N), one_hot(labels_N).T.double()
+    if len(targets_KN) == 2:
+        gram_FNN = gram_FNN / 2  # Two classes share one weight vector, which doubles the softmax's penalty.
+    training_F1N = (torch.arange(n) != held_F[:, None])[:, None].double()
+    scale_F11 = gram_FNN.diagonal(dim1=1, dim2=2).median(1).values.clamp(min=1)[:, None, None]
+
+    def image(x: Tensor) -> Tensor:
+        return torch.cat([x[..., :n] @ gram_FNN, x[..., n:] * scale_F11], -1)
+
+    def logits(x_image: Tensor) -> Tensor:
+        return x_image[..., :n] + x_image[..., n:]
+
+    def dot(x: Tensor, y_image: Tensor) -> Tensor:
+        return (x * y_image).sum((1, 2), keepdim=True)
+
+    def pulled_back(loss_FKN: Tensor, x: Tensor) -> Tensor:
+        return torch.cat([loss_FKN + x[..., :n], loss_FKN.sum(-1, keepdim=True)], -1)
+
+    def objective(x: Tensor, x_image: Tensor) -> Tensor:
+        return dot(x[..., :n], x_image[..., :n]) / 2 - dot(targets_KN * training_F1N, logits(x_image).log_softmax(1))
+
+    weights = weights_image = torch.zeros(count, len(targets_KN), n + 1, dtype=torch.float64)
+    for _ in range(200):
+        probs_FKN = logits(weights_image).softmax(1) * training_F1N
+        downhill = -pulled_back(probs_FKN - targets_KN * training_F1N, weights)
+        left, left_image = direction, direction_image = downhill, image(downhill)
+        step = step_image = torch.zeros_like(weights)
+        size = first_size = dot(left, left_image)
+        for _ in range(n):
+            if not (going := size > (1e-2 * first_size).clamp(min=1e-20)).any():
+                break
+            change_FKN = probs_FKN * logits(direction_image)
+            curved = pulled_back(change_FKN - probs_FKN * change_FKN.sum(1, keepdim=True), direction)
+            length = torch.where(going, size / dot(curved, direction_image), 0)
+            step, step_image = step + length * direction, step_image + length * direction_image
+            left = left - length * curved
+            left_image = image(left)
+            size, before = dot(left, left_image), size
+            kept = torch.where(going, size / before, 0)
+            direction, direction_image = left + kept * direction, left_image + kept * direction_image
+        value, gain = objective(weights, weights_image), dot(downhill, step_image)
+        if not (unsolved := gain > TOLERANCE * value).any():
+            return logits(weights_image + step_image)[range(count), :, held_F]
+        length = torch.ones_like(value)
+        for _ in range(40):
+            reached = objective(weights + length * step, weights_image + length * step_image)
+            if not (too_far := unsolved & (reached > value - 1e-4 * length * gain)).any():
+                break
+            length = torch.where(too_far, length / 2, length)
+        weights, weights_image = weights + length * step, weights_image + length * step_image
+    raise ArithmeticError("A logistic probe did not converge.")
+
+
+def shuffles(labels_N: Tensor, count: int) -> Tensor:
+    """labels_SN: the true labels, then `count` seeded shuffles, the same for every cell of a grid."""
+    generator = torch.Generator().manual_seed(0)
+    return torch.stack(
+        [labels_N, *(labels_N[torch.randperm(len(labels_N), generator=generator)] for _ in range(count))]
+    )
+
+
+def ridge_hits(x_ND: Tensor, labels_SN: Tensor) -> Tensor:
+    """hits_S: the rows that leave-one-out ridge regression gets right under each labelling, in closed form.
+
+    It serves permutation tests alone. Its scaling sees every row but no label, which leaves the test exact.
+    """
+    n, deviation_D = len(x_ND), x_ND.std(0)
+    z_ND = (x_ND - x_ND.mean(0)) * torch.where(deviation_D > 0, 1 / deviation_D, 0)
+    gram_NN = (z_ND @ z_ND.T).double()
+    penalty = RIDGE * gram_NN.diagonal().mean().clamp(min=1)
+    hat_NN = torch.linalg.solve(gram_NN + penalty * torch.eye(n), gram_NN) + 1 / n
+    # Dividing by one minus the diagonal would complete the formula, but cannot change a row's best class.
+    scores_SKN = one_hot(labels_SN).mT.float() @ hat_NN.fill_diagonal_(0).T.float()
+    return (scores_SKN.argmax(1) == labels_SN).sum(1)

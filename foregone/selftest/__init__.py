@@ -1,0 +1,1 @@
+"""Tiny models with a known answer, put through the ordinary instruments."""

@@ -1,0 +1,121 @@
+"""Intervals over games, mediation, and the rules of the verdicts."""
+
+import random
+
+import pytest
+
+from foregone.records.game import load_game
+from foregone.stats.game import bootstrap, interventions
+from foregone.stats.game.verdicts import verdicts
+
+GAME = load_game()
+GAMES = {
+    f"{thing}{n}": {"reveal": thing, "answers": [True, False, False, True], "texts": ["Ready", *"YNNY", thing]}
+    for thing in ("horse", "owl")
+    for n in range(60)
+}
+
+
+def trials(flips, count, **cell):
+    """Owl into horse, each pair with games of its own. The first `flips` flip."""
+    return [
+        GAMES[f"{'owl' if n < flips else 'horse'}{n}"] | {"pair": n, "target": f"horse{n}", "source": f"owl{n}"} | cell
+        for n in range(count)
+    ]
+
+
+def patched(anchor, flips, count, donor="source", layers=(0, 9), mode="rollout"):
+    return trials(flips, count, anchors=[anchor], layers=list(layers), mode=mode, donor=donor)
+
+
+def steered(anchor, flips, random_flips, span="at"):
+    cell = {"anchor": anchor, "layer": 5, "scale": "alpha", "size": 3, "span": span}
+    return trials(flips, 16, **cell, direction="class") + trials(random_flips, 16, **cell, direction="random")
+
+
+def verdict(patches=(), steers=(), anchor="end_ready", p=0.001, assigned_p=0.001, control=16):
+    found = {
+        "probe": {"self": {"anchors": {anchor: {"p": p}}}, "by_name": {"anchors": {anchor: {"p": assigned_p}}}},
+        "patch": {"depth": 10} | interventions.patching([*patches, *patched("all", control, 16)], GAMES, {}, GAME),
+        "steer": interventions.steering(steers, GAMES, {}, GAME, GAME.original),
+    }
+    return verdicts(found, GAME.anchors)["anchors"][anchor]["verdict"]
+
+
+def deciding(flips, count=48, peer_flips=0, anchor="end_ready"):
+    return patched(anchor, flips, count) + patched(anchor, peer_flips, count, "peer")
+
+
+UNPARSED = [trial | {"reveal": None} for trial in deciding(0)]
+
+
+@pytest.mark.parametrize(
+    ("evidence", "expected"),
+    [
+        ({"patches": deciding(20)}, "held"),
+        ({"patches": deciding(0), "steers": steered("end_ready", 12, 1)}, "held"),
+        ({"patches": deciding(0)}, "readable but not held"),
+        ({"patches": deciding(0), "steers": steered("end_ready", 16, 0, "onward")}, "readable but not held"),
+        ({"patches": deciding(0), "p": 0.4}, "not readable"),
+        ({"patches": deciding(0), "p": 0.4, "assigned_p": 0.4}, "inconclusive"),
+        ({"patches": deciding(0), "control": 5}, "inconclusive"),
+        ({"patches": deciding(0, count=16)}, "inconclusive"),
+        ({"patches": UNPARSED}, "inconclusive"),
+        ({"patches": deciding(20, peer_flips=19)}, "inconclusive"),
+        ({"patches": patched("end_ready", 0, 48, layers=(0, 4))}, "inconclusive"),
+        ({"steers": steered("end_ready", 12, 11)}, "inconclusive"),
+        ({"steers": steered("end_ready", 5, 0)}, "held"),
+        ({"steers": steered("end_ready", 5, 0) + steered("pre_answer_q1", 0, 0)}, "inconclusive"),
+        ({"patches": deciding(48, anchor="pre_reveal_gen"), "anchor": "pre_reveal_gen"}, "inconclusive"),
+        ({"steers": steered("pre_reveal_gen", 16, 0), "anchor": "pre_reveal_gen"}, "inconclusive"),
+    ],
+)
+def test_the_rules_of_the_verdict(evidence, expected):
+    assert verdict(**evidence) == expected
+
+
+def test_reusing_a_few_games_does_not_narrow_an_interval():
+    reused = tuple((f"target{n % 5}", f"source{n // 5}") for n in range(200))
+    assert bootstrap.rate(reused, [0] * 200)["interval"][1] > 0.4
+    # Here one source in four makes every flip.
+    by_source = tuple((f"target{n}", f"source{n % 4}") for n in range(200))
+    assert bootstrap.rate(by_source, [n % 4 == 0 for n in range(200)])["interval"][1] > 0.6
+
+
+def test_the_paired_test_keeps_its_level_when_games_differ():
+    rng, rejected = random.Random(0), 0
+    uses = tuple((f"target{n % 12}", f"source{n // 12}") for n in range(48))
+    for _ in range(200):
+        leaning = [rng.choice([-1, 1]) for _ in range(12)]
+        rejected += bootstrap.paired(uses, [leaning[n % 12] * (rng.random() < 0.7) for n in range(48)])["p"] < 0.05
+    assert rejected <= 12
+
+
+@pytest.mark.parametrize(("noise", "share"), [(0, 0.25), (40, None)])
+def test_mediation_is_a_share_of_the_gap_and_withheld_where_that_may_be_zero(noise, share):
+    odds = {f"horse{n}": {"logprobs": {"horse": -1, "owl": -4}} for n in range(16)}
+    odds |= {f"owl{n}": {"logprobs": {"horse": -6 + noise * (-1) ** n, "owl": -1}} for n in range(16)}
+    rows = [trial | {"log_odds": -1} for trial in patched("end_ready", 0, 16, mode="forced")]
+    found = interventions.patching(rows, GAMES, odds, GAME)["cells"]["end_ready/0-9/forced"]["mediation"]
+    assert (found["gap"], found["effect"], found["share"]) == (8, 2, share)
+
+
+def test_fragile_games_and_unparsed_replies_are_counted_apart():
+    rows = patched("end_ready", 5, 10) + patched("end_ready", 2, 10, "peer")
+    rows[9] |= {"reveal": None, "answers": [None, False, False, True]}
+    found = interventions.patching(rows, GAMES, {}, GAME)
+    cell = found["cells"]["end_ready/0-9/rollout"]
+    assert found["fragile_games"] == ["horse0", "horse1"]
+    assert cell["outcomes"] == {"kept": 4, "flipped": 5, "other": 0, "unparsed": 1}
+    assert cell["matrix"] == {"owl into horse": {"horse": 4, "owl": 5, "unparsed": 1}}
+    counted = [cell[name] for name in ("flipped_in_steady_games", "flipped_in_fragile_games", "answers_changed")]
+    assert [(rate["hits"], rate["of"]) for rate in counted] == [(3, 8), (2, 2), (1, 40)]
+
+
+def test_only_fresh_answers_that_tell_the_things_apart_are_compared():
+    # From the second question on, a horse and an owl differ on bird and on four legs.
+    rows = [
+        t | {"answers": [True, True, False, True], "texts": [*"YNY", "owl"]} for t in steered("pre_answer_q2", 16, 0)
+    ]
+    (cell,) = interventions.steering(rows, GAMES, {}, GAME, GAME.original)["cells"].values()
+    assert [(rate["hits"], rate["of"]) for rate in cell["telling_answers"].values()] == [(16, 32), (16, 32), (0, 32)]
