@@ -270,7 +270,7 @@ def test_a_transcoder_reads_and_predicts_its_own_parts(foregone, played, model_f
     z = x @ w["w_enc"] + w["b_enc"]
     error = (z * (z > w["threshold"])) @ w["w_dec"] + w["b_dec"] + x @ w["affine_skip_connection"] - y
     expected = float(error.square().sum() / (y - y.mean(0)).square().sum())
-    assert records("features")["end_ready"]["fvu"] == pytest.approx(expected, rel=1e-2)
+    assert records("features")["end_ready"]["fvu_within_anchor"] == pytest.approx(expected, rel=1e-2)
 
 
 @pytest.mark.parametrize(

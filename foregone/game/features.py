@@ -45,13 +45,13 @@ def sae(games: Games, settings: Decomposing) -> None:
 
     def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
         taps = {tap: _tapped(games, rows, dictionary, tap) for tap in (dictionary.reads, dictionary.predicts)}
-        probed = [rows.index(row) for row in sample]
+        probed, centre_D = [rows.index(row) for row in sample], taps[dictionary.predicts].mean((0, 1))
         for anchor in todo:
             x_ND, target_ND = (
                 taps[tap][:, games.study.anchors.index(anchor)] for tap in (dictionary.reads, dictionary.predicts)
             )
             code = dictionary.encode(x_ND)
-            record = {"games": len(rows)} | _described(code, target_ND, dictionary.decode(code, x_ND))
+            record = {"games": len(rows)} | _described(code, target_ND, dictionary.decode(code, x_ND), centre_D)
             if sample:
                 values_NA = code.values_NA[probed]
                 record["dense"], record["sparse"] = (
@@ -93,11 +93,12 @@ def _tapped(games: Games, rows: Sequence[Record], dictionary: Dictionary, tap: T
     return torch.stack([found[dictionary.layer] for found in games.engine.capture(requests, [dictionary.layer], tap)])
 
 
-def _described(code: Code, target_ND: Tensor, predicted_ND: Tensor) -> Record:
+def _described(code: Code, target_ND: Tensor, predicted_ND: Tensor, centre_D: Tensor) -> Record:
     active_NA, means_A = (code.values_NA > 0).float(), code.values_NA.mean(0)
     return {
-        "fvu": unexplained(target_ND, predicted_ND),
-        "error_over_norm": float((target_ND - predicted_ND).square().sum() / target_ND.square().sum()),
+        "fvu": unexplained(target_ND, predicted_ND, centre_D),
+        "fvu_within_anchor": unexplained(target_ND, predicted_ND),
+        "uncentred": unexplained(target_ND, predicted_ND, torch.zeros_like(centre_D)),
         "active_per_game": float(active_NA.sum(1).mean()),
         "active_in_any": len(code.features_A),
         "top": [

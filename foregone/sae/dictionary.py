@@ -60,7 +60,7 @@ class Dictionary:
         return torch.zeros_like(groups).scatter_(2, places, values).flatten(1)
 
 
-def unexplained(target_ND: Tensor, predicted_ND: Tensor) -> float | None:
-    """The fraction of variance unexplained, about the rows' own mean. None if they do not vary."""
-    variance = (target_ND - target_ND.mean(0)).square().sum()
+def unexplained(target_ND: Tensor, predicted_ND: Tensor, centre_D: Tensor | None = None) -> float | None:
+    """The fraction of variance unexplained, by default about the rows' own mean. None if they do not vary."""
+    variance = (target_ND - (target_ND.mean(0) if centre_D is None else centre_D)).square().sum()
     return float((target_ND - predicted_ND).square().sum() / variance) if variance > 0 else None

@@ -151,6 +151,7 @@ def _sae(found: Record) -> Iterator[str]:
         [
             name,
             _number(a["fvu"]),
+            _number(a["fvu_within_anchor"]),
             f"{a['active_per_game']:.0f}",
             a["active_in_any"],
             a.get("differing", ""),
@@ -159,7 +160,10 @@ def _sae(found: Record) -> Iterator[str]:
         ]
         for name, a in sae["anchors"].items()
     ]
-    yield table(["anchor", "FVU", "active", "in any game", "differ by class", "dense probe", "sparse probe"], rows)
+    yield table(
+        ["anchor", "FVU", "within anchor", "active", "in any game", "differ by class", "dense probe", "sparse probe"],
+        rows,
+    )
     rows = [
         [name, feature["feature"], why, sae["labels"].get(str(feature["feature"]), "(unlabelled)")[:90]]
         for name, a in sae["anchors"].items()
