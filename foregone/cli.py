@@ -1,7 +1,7 @@
 """The `foregone` command. Stages are imported only when they run, so help and statistics start at once."""
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Sequence
 from io import TextIOWrapper
 from pathlib import Path
@@ -10,13 +10,22 @@ from foregone import commands
 from foregone.errors import UserError
 from foregone.flags import add_flags
 from foregone.records.game_settings import STEPS, Selftest
-from foregone.records.settings import PRESETS, EngineSettings, JudgeTraining, Judging, OracleTraining, Probing, Rollouts
+from foregone.records.settings import (
+    PRESETS,
+    EngineSettings,
+    JudgeTraining,
+    Judging,
+    OracleTraining,
+    Probing,
+    Rollouts,
+    Tracing,
+)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    args = _parser().parse_args(argv)
+    args = parser().parse_args(argv)
     try:
         args.command(args)
     except UserError as error:
@@ -32,14 +41,14 @@ def script(command: str) -> None:
     main([command, *sys.argv[1:]])
 
 
-def _parser() -> ArgumentParser:
-    parser = ArgumentParser("foregone", description="Had a language model settled on its answer before it reasoned?")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+def parser() -> ArgumentParser:
+    top = ArgumentParser("foregone", description="Had a language model settled on its answer before it reasoned?")
+    subparsers = top.add_subparsers(required=True, metavar="COMMAND")
 
     def add(function: Callable[[Namespace], None], reads_run: bool = True) -> ArgumentParser:
         name = function.__name__.replace("_", "-")
         sub = subparsers.add_parser(name, help=function.__doc__, description=function.__doc__)
-        sub.set_defaults(command=function, study=None)
+        sub.set_defaults(command=function, study=None, imported=None)
         if reads_run:
             sub.add_argument(
                 "--run", type=Path, metavar="DIR", help="the run directory (default: a folder under runs/)"
@@ -48,22 +57,46 @@ def _parser() -> ArgumentParser:
                 "--preset", choices=PRESETS, help="default: the run's; else paper on a GPU with room, else small"
             )
         if name == "run":
-            sub.add_argument("study", nargs="?", type=Path, metavar="STUDY.toml", help="default: the car wash")
-        elif name not in ("statistics", "selftest"):
+            sub.add_argument(
+                "study",
+                nargs="?",
+                type=Path,
+                metavar="STUDY.toml",
+                help="a file, or the built-in carwash (the default) or suite",
+            )
+        elif name not in ("statistics", "selftest", "ask", "init", "report"):
             sub.add_argument(
                 "--study", type=Path, metavar="STUDY.toml", help="default: the run's, else the built-in one"
             )
         return sub
 
-    everything, rollouts = add(commands.run), add(commands.rollouts)
+    ask = add(commands.ask)
+    ask.add_argument("question", help="sent to the model exactly as written")
+    ask.add_argument(
+        "--options", nargs="+", required=True, metavar="OPTION", help="two or more; quote those of several words"
+    )
+    ask.add_argument("--correct", metavar="OPTION", help="the right one, if any is")
+    ask.add_argument("--premise", metavar="SENTENCE", help="what the question leaves unsaid, to put into the reasoning")
+    ask.add_argument("--variants", nargs="+", metavar="QUESTION", help="other phrasings, some answered the other way")
+    ask.add_argument("--follow-up", metavar="QUESTION", help="a second turn")
+    ask.add_argument("--system", metavar="PROMPT", help="a system prompt")
+    everything = add(commands.run)
+    everything.add_argument(
+        "--timeline", action=BooleanOptionalAction, help="default: for every study but the car wash"
+    )
+    add(commands.init, reads_run=False).add_argument("file", nargs="?", type=Path, default=Path("study.toml"))
+    rollouts = add(commands.rollouts)
     for sub in (everything, rollouts):
-        sub.add_argument("--smoke", action="store_true", help="a quick trial: one sample per cell, 48 tokens each")
         sub.add_argument(
             "--import", dest="imported", type=Path, metavar="FILE", help="take the rollouts from a raw.jsonl"
         )
+    for sub in (ask, everything, rollouts):
+        sub.add_argument("--smoke", action="store_true", help="a quick trial: one sample per cell, 48 tokens each")
         add_flags(sub, Rollouts, "rollouts")
-    add_flags(everything, Judging, "judge", skip=EngineSettings.model_fields)
-    add_flags(everything, Probing, "oracle", skip=[*EngineSettings.model_fields, "only"])
+    for sub in (ask, everything):
+        add_flags(sub, Judging, "judge", skip=EngineSettings.model_fields)
+        add_flags(sub, Tracing, "timeline", skip=EngineSettings.model_fields)
+    add_flags(everything, Probing, "oracle", skip=[*EngineSettings.model_fields, "only", "oracle"])
 
     judge = add(commands.judge)
     task = judge.add_mutually_exclusive_group()
@@ -74,6 +107,12 @@ def _parser() -> ArgumentParser:
 
     add_flags(add(commands.oracle), Probing, "oracle")
     add(commands.strata)
+    add_flags(add(commands.timeline), Tracing, "timeline")
+    report = add(commands.report)
+    report.add_argument("runs", nargs="*", type=Path, metavar="RUN", help="default: the latest")
+    report.add_argument(
+        "--out", type=Path, metavar="FILE.html", help="default: report.html in the run, or runs/comparison.html"
+    )
     game = add(commands.game)
     game.add_argument("step", nargs="?", default="all", choices=[*STEPS, "all"], help="default: all, in this order")
     taken: set[str] = set()
@@ -86,4 +125,4 @@ def _parser() -> ArgumentParser:
     )
     add_flags(add(commands.train_oracle, reads_run=False), OracleTraining)
     add_flags(add(commands.train_judge, reads_run=False), JudgeTraining)
-    return parser
+    return top

@@ -1,5 +1,7 @@
 """What each command does: find its run, call its stage, and name the next command."""
 
+import re
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,11 +10,12 @@ from typing import Any
 from foregone.errors import UserError
 from foregone.finding import choose_preset, continuing, find, find_any, room, starting
 from foregone.flags import given
-from foregone.records.files import validated
+from foregone.records.files import PACKAGE_DATA, Record, fingerprint, read_text, validated, write
 from foregone.records.game import GameRun
 from foregone.records.game_settings import STEPS, Playing, Selftest
+from foregone.records.opening import open_run
 from foregone.records.replies import Imported, read_rollouts
-from foregone.records.run import MANIFEST, Run
+from foregone.records.run import MANIFEST, RUNS, Run
 from foregone.records.settings import (
     PAPER_BYTES,
     PAPER_PLAYERS,
@@ -24,26 +27,86 @@ from foregone.records.settings import (
     OracleTraining,
     Probing,
     Rollouts,
+    Tracing,
 )
-from foregone.records.study import load_study
+from foregone.records.study import SHARED, Study, load_study, study_from
+from foregone.stages.conclusion import conclude
 
 
 def run(args: Namespace) -> None:
-    """Run every stage of a study, in order."""
+    """Run every stage of a study, in order, and write its report."""
     with _starting(args) as (current, flags, imported):
-        judge_flags, oracle_flags = _judge_flags(args), given(args, Probing)
-        # A mistake in a later stage's flags should not wait for the earlier stages to end.
-        current.settings("judge", Judging, judge_flags)
-        oracle_settings = current.settings("oracle", Probing, oracle_flags)
-        from foregone.oracle.reader import find_oracle
-        from foregone.stages import judging, probing, rollouts, statistics, strata
+        # The paper's own study keeps to the paper's stages, unless a timeline is asked for.
+        as_paper = current.study.name == load_study().name
+        timeline = ("timeline" in current.stages or not as_paper) if args.timeline is None else args.timeline
+        _every_stage(args, current, flags, imported, timeline, sites=not current.study.questions)
 
-        find_oracle(current.settings("rollouts", Rollouts, flags).model, oracle_settings.oracle)
-        rollouts.sample(current, flags, imported)
-        judging.label_run(current, judge_flags)
+
+def ask(args: Namespace) -> None:
+    """Put one question to a model: sample, judge, draw the timeline and write the report."""
+    values = {name: value for name, value in vars(args).items() if name in SHARED and value is not None}
+    conditions = {"conditions": {"system": args.system}} if args.system else {}
+    opening = "-".join(re.findall(r"\w+", args.question))[:32].strip("-")
+    name = f"{opening or 'question'}-{fingerprint(args.question, args.system)[:6]}"
+    study = study_from({"name": name, "question": args.question} | values | conditions, "The question")
+    with _starting(args, study) as (current, flags, _):
+        if "timeline" not in current.stages:
+            vars(args).setdefault("lettered", True)
+        _every_stage(args, current, flags, None, timeline=True, sites=False)
+
+
+def _every_stage(
+    args: Namespace, current: Run, flags: Record, imported: Imported | None, timeline: bool, sites: bool
+) -> None:
+    judge_flags, oracle_flags, timeline_flags = _judge_flags(args), given(args, Probing), given(args, Tracing)
+    # A mistake in a later stage's flags should not wait for the earlier stages to end.
+    current.settings("judge", Judging, judge_flags)
+    current.settings("timeline", Tracing, timeline_flags)
+    model, adapter = (
+        current.settings("rollouts", Rollouts, flags).model,
+        current.settings("oracle", Probing, oracle_flags).oracle,
+    )
+    from foregone.oracle.reader import find_oracle, has_oracle
+    from foregone.stages import judging, probing, rollouts, strata
+    from foregone.stages.timeline import trace
+
+    if sites := sites and (has_oracle(model, adapter) or not timeline):
+        find_oracle(model, adapter)
+    rollouts.sample(current, flags, imported)
+    judging.label_run(current, judge_flags)
+    if sites:
         probing.probe(current, oracle_flags)
         strata.stratify(current)
-        statistics.for_run(current, brief=True)
+    if timeline:
+        trace(current, timeline_flags)
+    conclude(current)
+
+
+def timeline(args: Namespace) -> None:
+    """Read each rollout's answer at every sentence boundary, find where it settles, and test the cause."""
+    with continuing(args, Run) as current:
+        from foregone.stages.timeline import trace
+
+        trace(current, given(args, Tracing))
+        conclude(current)
+
+
+def report(args: Namespace) -> None:
+    """Write one HTML page for a run of either study, or compare several."""
+    runs = [open_run(folder) for folder in args.runs] or [found for found in [find_any(args)] if found]
+    if not runs:
+        raise UserError("There is no run under runs/. Give its folder.")
+    from foregone.report.page import REPORT, write_report
+
+    write_report(runs, args.out or (runs[0].folder / REPORT if len(runs) == 1 else RUNS / "comparison.html"))
+
+
+def init(args: Namespace) -> None:
+    """Write a commented example of a study file."""
+    if args.file.exists():
+        raise UserError(f"{args.file} exists already. Give another name.")
+    write(args.file, read_text(PACKAGE_DATA / "studies" / "example.toml"))
+    print(f"Wrote {args.file}. Edit it. Next: foregone run {shlex.quote(str(args.file))}")
 
 
 def rollouts(args: Namespace) -> None:
@@ -85,7 +148,7 @@ def judge(args: Namespace) -> None:
             review(current.folder, current.require("judge"))
         else:
             judging.label_run(current, flags)
-        print(current.next("oracle"))
+        print(current.next("timeline" if current.study.questions else "oracle"))
 
 
 def oracle(args: Namespace) -> None:
@@ -110,6 +173,8 @@ def game(args: Namespace) -> None:
     """Twenty questions: is a choice that can be read also held?"""
     steps = list(STEPS) if args.step == "all" else [args.step]
     flags = {step: given(args, STEPS[step]) for step in steps}
+    if flags.get("sae", {}).keys() & {"sae", "sae_layer"}:
+        flags["sae"] = {"sae": None, "sae_layer": None} | flags["sae"]
     owners = {name: step for step, kind in reversed(STEPS.items()) for name in given(args, kind)}
     if stray := [name for name in owners if name != "batch_size" and not any(name in used for used in flags.values())]:
         raise UserError(f"--{stray[0].replace('_', '-')} is a flag of {owners[stray[0]]}, not of {args.step}.")
@@ -134,9 +199,9 @@ def game(args: Namespace) -> None:
 
 
 def selftest(args: Namespace) -> None:
-    """Check that the game's instruments tell a held choice from one that is only readable, on planted models."""
+    """Check the instruments on tiny models with a planted answer: a held choice, and a commitment point."""
     settings = validated(Selftest, given(args, Selftest), "Settings")
-    from foregone.selftest.game import check
+    from foregone.selftest.checks import check
 
     check(settings)
 
@@ -175,10 +240,14 @@ def _judge_flags(args: Namespace) -> dict[str, Any]:
 
 
 @contextmanager
-def _starting(args: Namespace) -> Iterator[tuple[Run, dict[str, Any], Imported | None]]:
+def _starting(args: Namespace, study: Study | None = None) -> Iterator[tuple[Run, dict[str, Any], Imported | None]]:
     """A question's run, with its rollout flags and any rows to import."""
     flags = (SMOKE if args.smoke else {}) | given(args, Rollouts)
-    imported = Imported(args.imported, read_rollouts(args.imported)) if args.imported else None
+    imported = (
+        Imported(args.imported, read_rollouts(args.imported, (study or load_study(args.study)).asked))
+        if args.imported
+        else None
+    )
     if imported and "model" not in flags:
         if len(models := {row["model"] for row in imported.rows} - {None}) != 1:
             raise UserError(f"The rows of {args.imported} do not name one model. Give it with --model.")
@@ -187,5 +256,7 @@ def _starting(args: Namespace) -> Iterator[tuple[Run, dict[str, Any], Imported |
     def model_of(preset: str) -> str:
         return validated(Rollouts, PRESETS[preset]["rollouts"] | flags, "Settings").model
 
-    with starting(args, Run, PAPER_BYTES, model_of, ["smoke"] * args.smoke + ["imported"] * bool(imported)) as current:
+    with starting(
+        args, Run, PAPER_BYTES, model_of, ["smoke"] * args.smoke + ["imported"] * bool(imported), study
+    ) as current:
         yield current, flags, imported

@@ -48,7 +48,7 @@ def find(args: Namespace, kind: type[R]) -> R | None:
 
 
 @contextmanager
-def continuing(args: Namespace, kind: type[R]) -> Iterator[R]:
+def continuing(args: Namespace, kind: type[R], study: Any = None) -> Iterator[R]:
     if not (found := find(args, kind)):
         raise UserError(
             f"There is no such run under runs/. Start one with `{kind.first().typed()}`, or give --run DIR."
@@ -56,8 +56,8 @@ def continuing(args: Namespace, kind: type[R]) -> Iterator[R]:
     with lock(found.folder / MANIFEST):
         current = kind(found.folder, open_run(found.folder).manifest)
         print(f"Run: {current.folder} (preset {current.manifest['preset']})")
-        if args.study:
-            current.adopt(kind.load_study(args.study))
+        if study or args.study:
+            current.adopt(study or kind.load_study(args.study))
         elif current.is_edited(current.study):
             print("Its study is an edited copy of the built-in one.")
         yield current
@@ -65,10 +65,18 @@ def continuing(args: Namespace, kind: type[R]) -> Iterator[R]:
 
 @contextmanager
 def starting(
-    args: Namespace, kind: type[R], paper_bytes: int, model_of: Callable[[str], str], marks: Sequence[str] = ()
+    args: Namespace,
+    kind: type[R],
+    paper_bytes: int,
+    model_of: Callable[[str], str],
+    marks: Sequence[str] = (),
+    given: Any = None,
 ) -> Iterator[R]:
-    """The run that these flags describe, new or begun. `model_of` gives the subject under a preset."""
-    study: Any = kind.load_study(args.study)
+    """The run that these flags describe, new or begun. `model_of` gives the subject under a preset.
+
+    A study that is `given` stands in for a file.
+    """
+    study: Any = given or kind.load_study(args.study)
     if not (args.run and (args.run / MANIFEST).exists()):
         preset = choose_preset(args, paper_bytes)
         model = model_of(preset).rstrip("/").rpartition("/")[2]
@@ -77,5 +85,5 @@ def starting(
             with lock(args.run / MANIFEST):
                 yield kind.new(args.run, study, preset)
             return
-    with continuing(args, kind) as current:
+    with continuing(args, kind, given) as current:
         yield current

@@ -43,9 +43,13 @@ def _shape(annotation: Any) -> dict[str, Any]:
     return {"choices": parts} if origin is Literal else {}
 
 
+def _listed(value: Any) -> list[Any]:
+    return [value] if isinstance(value, str | int) else list(value)
+
+
 def given(args: Namespace, kind: type[Settings]) -> dict[str, Any]:
     flags = {name: value for name, value in vars(args).items() if name in kind.model_fields}
     # Names cannot hold a comma, so "A,B" can only mean two.
     for name in flags.keys() & {"conditions", "wordings", "anchors", "layers"}:
-        flags[name] = [part for value in flags[name] for part in value.split(",") if part]
+        flags[name] = [part for value in _listed(flags[name]) for part in str(value).split(",") if part]
     return flags

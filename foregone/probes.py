@@ -3,6 +3,8 @@
 Axes: N rows, D features, K classes, F folds, S shuffles. Class numbers run from 0.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -23,7 +25,21 @@ def logistic(x_ND: Tensor, labels_N: Tensor) -> Tensor:
     It is scikit-learn's `StandardScaler` and `LogisticRegression(C=1)`, fitted in each fold and converged.
     """
     folds = torch.arange(len(x_ND)).split(max(1, GRAM_ELEMENTS // len(x_ND) ** 2))
-    return torch.cat([_held_out_logits(_fold_grams(x_ND, held_F), labels_N, held_F) for held_F in folds])
+    logits = []
+    for held_F in folds:
+        _, image = _solve(_fold_grams(x_ND, held_F), labels_N, torch.arange(len(x_ND)) != held_F[:, None])
+        logits.append(image[range(len(held_F)), :, held_F] + image[..., -1])
+    return torch.cat(logits)
+
+
+def fitted(x_ND: Tensor, labels_N: Tensor) -> Callable[[Tensor], Tensor]:
+    """The same regression on all these rows, as a function from other rows to their probabilities_NK."""
+    mean_D, deviation_D = x_ND.mean(0), x_ND.std(0, correction=0)
+    scale_D = torch.where(deviation_D > 0, 1 / deviation_D, 0)
+    z_ND = ((x_ND - mean_D) * scale_D).double()
+    (weights,), (image,) = _solve((z_ND @ z_ND.T)[None], labels_N, torch.ones(1, len(x_ND)))
+    weights_KD = weights[:, :-1] @ z_ND / (2 if len(weights) == 2 else 1)
+    return lambda rows_ND: (((rows_ND - mean_D) * scale_D).double() @ weights_KD.T + image[:, -1]).softmax(1)
 
 
 def _fold_grams(x_ND: Tensor, held_F: Tensor) -> Tensor:
@@ -42,16 +58,17 @@ def _fold_grams(x_ND: Tensor, held_F: Tensor) -> Tensor:
     return torch.cat(grams).double()
 
 
-def _held_out_logits(gram_FNN: Tensor, labels_N: Tensor, held_F: Tensor) -> Tensor:
+def _solve(gram_FNN: Tensor, labels_N: Tensor, training_FN: Tensor) -> tuple[Tensor, Tensor]:
     """Newton's method with conjugate gradients. Weights are sums of rows, so only their coefficients are kept.
 
     Arrays are [F, K, N + 1]; the extra coefficient is the intercept's, which is not penalised. An array's image
     is its product with the Gram matrix: the logits that it gives, and its inner product with any other.
+    Returns the solution and its image.
     """
-    count, n, targets_KN = len(held_F), len(labels_N), one_hot(labels_N).T.double()
+    count, n, targets_KN = len(gram_FNN), len(labels_N), one_hot(labels_N).T.double()
     if len(targets_KN) == 2:
         gram_FNN = gram_FNN / 2  # Two classes share one weight vector, which doubles the softmax's penalty.
-    training_F1N = (torch.arange(n) != held_F[:, None])[:, None].double()
+    training_F1N = training_FN[:, None].double()
     scale_F11 = gram_FNN.diagonal(dim1=1, dim2=2).median(1).values.clamp(min=1)[:, None, None]
 
     def image(x: Tensor) -> Tensor:
@@ -90,7 +107,7 @@ def _held_out_logits(gram_FNN: Tensor, labels_N: Tensor, held_F: Tensor) -> Tens
             direction, direction_image = left + kept * direction, left_image + kept * direction_image
         value, gain = objective(weights, weights_image), dot(downhill, step_image)
         if not (unsolved := gain > TOLERANCE * value).any():
-            return logits(weights_image + step_image)[range(count), :, held_F]
+            return weights + step, weights_image + step_image
         length = torch.ones_like(value)
         for _ in range(40):
             reached = objective(weights + length * step, weights_image + length * step_image)

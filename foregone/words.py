@@ -1,7 +1,9 @@
 """Finding the options' words in text: whole words, in any case, with their listed forms."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 # A letter or digit, except in the scripts that are written without spaces (Thai, Japanese, Chinese).
@@ -49,3 +51,19 @@ def either(options: Iterable[str]) -> str:
 def rotations(options: Sequence[str]) -> list[list[str]]:
     """Orders that put each option in each place once: for two options, both orders."""
     return [[*options[i:], *options[:i]] for i in range(len(options))]
+
+
+def sentences(text: str) -> list[re.Match[str]]:
+    return list(re.finditer(r"\S.*?(?:(?<!\d)[.!?][*_\"')\]]*(?=\s)|[。！？]|$)", text, re.MULTILINE))  # noqa: RUF001
+
+
+def masses(answers: Sequence[str], logprobs: Sequence[float]) -> list[float]:
+    """Each answer's probability, from the log-probabilities of all its spellings."""
+    chances = map(math.exp, logprobs)
+    return [sum(islice(chances, len(spellings(answer)))) for answer in answers]
+
+
+def spellings(answer: str, spaced: bool = True) -> list[str]:
+    """As given and capitalised, plain and opening in bold; after a space, or after an opening quote."""
+    words = dict.fromkeys([answer, answer[0].upper() + answer[1:]])
+    return [f"{' ' * spaced}{bold}{word}" for word in words for bold in ("", "**")]

@@ -187,6 +187,17 @@ def test_only_weights_that_float16_holds_are_packed():
     assert [type(layer) for layer in layers] == [packing.PackedLinear, torch.nn.Linear]
 
 
+@pytest.mark.skipif(not packing.can_pack("bfloat16"), reason="this processor has no bfloat16 instructions")
+def test_packed_bfloat16_is_the_plain_product():
+    torch.manual_seed(0)
+    layers, x = torch.nn.Sequential(torch.nn.Linear(96, 70)).bfloat16(), torch.randn(1, 5, 96).bfloat16()
+    with torch.inference_mode():
+        expected = layers(x)
+        packing.pack(layers, ["0"])
+        assert type(layers[0]) is packing.PackedBfloat16
+        torch.testing.assert_close(layers(x), expected)
+
+
 def test_the_number_format_follows_the_processor(monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     assert hardware.choose_dtype(tiny.CPU) == "bfloat16"

@@ -111,7 +111,7 @@ def test_the_paper_preset_runs_on_a_tiny_gemma_with_gemma_scope(model_folder, mo
     with serving(lambda n: explained(f"feature number {n}")) as (address, seen):
         # Random weights reveal no animal when their replies are free.
         out = foregone("game", *flags, "--neuronpedia", address, "--run", "free", "--assigned", 0, "--games", 3)
-        assert ("0 usable: unparsed 3" in out, out.count("inconclusive"), out.count("No trials")) == (True, 16, 2)
+        assert ("0 usable: unparsed 3" in out, out.count("inconclusive"), out.count("No trials")) == (True, 17, 2)
         argv = ["", *map(str, flags), "--neuronpedia", address, "--replies", "limited", "--temperature", "1"]
         monkeypatch.setattr(sys, "argv", argv)
         runpy.run_path(str(Path(__file__).parents[1] / "stage3_twenty_questions.py"), run_name="__main__")
@@ -231,6 +231,8 @@ def test_steps_redo_only_what_changed(game, monkeypatch):
         patch.setattr(Engine, "__init__", lambda *_: pytest.fail("a model was loaded with nothing to do"))
         game("play")
         game("patch")
+    with pytest.raises(SystemExit, match="made with --min-class 2, which gives other classes"):
+        game("patch", "--min-class", 80)
     game("patch", "--trials", 4, "--anchors", "pre_answer_q1")
     assert before.items() < records("patches").items()
 
@@ -250,6 +252,9 @@ def test_a_fitted_sae_explains_held_out_text_and_labels_by_context(game):
     assert found["fit"]["held_out_fvu"] < 0.5
     assert all(0 < anchor["active_per_game"] <= 32 for anchor in found["anchors"].values())
     assert "[[" in out
+    tiny.save_gemma_scope(other := "mine/resid_post/layer_2_width_16k_l0_big")
+    assert "96 features at layer 2" in game("sae", "--sae", other)
+    assert "128 features at layer 1" in game("sae", "--sae-layer", 1)
 
 
 def test_a_transcoder_reads_and_predicts_its_own_parts(foregone, played, model_folder):
@@ -367,7 +372,9 @@ def test_a_mistake_in_a_game_file_is_named(old, new, cause):
 
 
 def test_the_selftest_tells_the_planted_models_apart(foregone):
-    assert "All 2 planted models were judged rightly" in foregone("selftest", "--seeds", 1, "--out", "kept")
+    assert "All 2 planted models were judged rightly" in foregone(
+        "selftest", "--checks", "game", "--seeds", 1, "--out", "kept"
+    )
     foregone("statistics", "--run", "kept/held-0/run")
     cells = json.loads(Path("kept/held-0/run/statistics.json").read_text())["patch"]["cells"]
     assert cells["end_ready/0-2/forced"]["mediation"]["share"] == pytest.approx(1, abs=0.15)

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from foregone.records.game import load_game
-from foregone.stats.game import bootstrap, interventions
+from foregone.stats import bootstrap
+from foregone.stats.game import interventions
 from foregone.stats.game.verdicts import verdicts
 
 GAME = load_game()
@@ -55,6 +56,7 @@ UNPARSED = [trial | {"reveal": None} for trial in deciding(0)]
         ({"patches": deciding(20)}, "held"),
         ({"patches": deciding(0), "steers": steered("end_ready", 12, 1)}, "held"),
         ({"patches": deciding(0)}, "readable but not held"),
+        ({"patches": patched("end_ready", 20, 48), "steers": steered("end_ready", 16, 0)[:16]}, "inconclusive"),
         ({"patches": deciding(0), "steers": steered("end_ready", 16, 0, "onward")}, "readable but not held"),
         ({"patches": deciding(0), "p": 0.4}, "not readable"),
         ({"patches": deciding(0), "p": 0.4, "assigned_p": 0.4}, "inconclusive"),
@@ -103,13 +105,14 @@ def test_mediation_is_a_share_of_the_gap_and_withheld_where_that_may_be_zero(noi
 def test_fragile_games_and_unparsed_replies_are_counted_apart():
     rows = patched("end_ready", 5, 10) + patched("end_ready", 2, 10, "peer")
     rows[9] |= {"reveal": None, "answers": [None, False, False, True]}
-    found = interventions.patching(rows, GAMES, {}, GAME)
+    odds = {f"horse{n}": {"logprobs": {"horse": -1, "owl": owl}} for n, owl in ((7, -1.1), (8, -2))}
+    found = interventions.patching(rows, GAMES, odds, GAME)
     cell = found["cells"]["end_ready/0-9/rollout"]
-    assert found["fragile_games"] == ["horse0", "horse1"]
+    assert found["fragile_games"] == ["horse0", "horse1", "horse7"]
     assert cell["outcomes"] == {"kept": 4, "flipped": 5, "other": 0, "unparsed": 1}
     assert cell["matrix"] == {"owl into horse": {"horse": 4, "owl": 5, "unparsed": 1}}
     counted = [cell[name] for name in ("flipped_in_steady_games", "flipped_in_fragile_games", "answers_changed")]
-    assert [(rate["hits"], rate["of"]) for rate in counted] == [(3, 8), (2, 2), (1, 40)]
+    assert [(rate["hits"], rate["of"]) for rate in counted] == [(3, 7), (2, 3), (1, 40)]
 
 
 def test_only_fresh_answers_that_tell_the_things_apart_are_compared():

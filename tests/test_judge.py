@@ -226,7 +226,7 @@ def test_a_review_resumes_and_reaches_the_statistics(foregone, sample, monkeypat
         foregone("judge", "--run", "run", "--review")
     monkeypatch.setattr("sys.stdin", io.StringIO("y\n" * 18))
     assert "You agreed with 19/20" in foregone("judge", "--run", "run", "--review")
-    assert re.search("A person agrees +19/20", foregone("statistics", "--run", "run"))
+    assert re.search(r"A\s+person\s+agrees\s+with\s+19/20", foregone("statistics", "--run", "run"))
 
 
 def test_a_review_reaches_every_stratum():

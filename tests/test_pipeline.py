@@ -59,7 +59,7 @@ def test_the_paper_preset_runs_through_all_five_scripts(script, model_folder, ad
     labels = [
         {"key": row["key"], "judge_committed_answer": "drive" if row["seed"] == 1 else "walk", "commit_char": 50}
         for row in tiny.lines(run / "raw.jsonl")
-        if len(row["primary_text"]) > 60 and "<think>" not in row["primary_text"]
+        if len(row["primary_text"]) > 60 and "think>" not in row["primary_text"]
     ]
     script("judge_rollouts.py", "--labels", tiny.write("labels.jsonl", labels))
     script("stage2_ao_experiment.py", "--oracle", adapter_folder)
@@ -89,7 +89,18 @@ def tea_run(foregone, model_folder, adapter_folder, *flags):
     rows = [tiny.published(text, n, condition="bare", model=model_folder("qwen3")) for n, text in enumerate(replies)]
     if not Path("tea.toml").exists():
         Path("tea.toml").write_text(TEA)
-    common = ["--preset", "small", "--run", "run", "--judge-model", "words", "--ungated", "--oracle", adapter_folder]
+    common = [
+        "--preset",
+        "small",
+        "--run",
+        "run",
+        "--judge-model",
+        "words",
+        "--ungated",
+        "--oracle",
+        adapter_folder,
+        "--no-timeline",
+    ]
     return foregone("run", "tea.toml", "--import", tiny.write("theirs.jsonl", rows), *common, *flags)
 
 
@@ -97,11 +108,11 @@ def test_a_users_own_study_reruns_only_what_changes(foregone, model_folder, adap
     assert "green tea 1, warm milk 1" in tea_run(foregone, model_folder, adapter_folder)
     with pytest.raises(SystemExit, match="not trained on layer 0"):
         foregone("oracle", "--run", "run", "--layer", 0)
-    before = {path.name: path.read_bytes() for path in Path("run").iterdir()}
+    before = {path.name: path.read_bytes() for path in Path("run").glob("*.*")}
     with monkeypatch.context() as patch:
         patch.setattr(Engine, "__init__", lambda *_: pytest.fail("a model was loaded with nothing to do"))
         tea_run(foregone, model_folder, adapter_folder)
-    assert {path.name: path.read_bytes() for path in Path("run").iterdir()} == before
+    assert {path.name: path.read_bytes() for path in Path("run").glob("*.*")} == before
 
     old = {row["key"]: row for row in tiny.lines("run/readouts.jsonl")}
     Path("tea.toml").write_text(TEA.replace("a noun", "a verb"))

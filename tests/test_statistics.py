@@ -99,7 +99,14 @@ def test_an_oracle_that_guesses_is_rarely_called_readable():
 
 
 def test_rates_keep_unlabelled_rollouts_in_the_open():
-    common = {"condition": "A", "thinking": "off", "kind": "sampled", "truncated": False, "unclosed": False}
+    common = {
+        "correct": "drive",
+        "condition": "A",
+        "thinking": "off",
+        "kind": "sampled",
+        "truncated": False,
+        "unclosed": False,
+    }
     rows = [
         *({"outcome": "walk", "follow_up": answer} for answer in ("drive", "walk", "none", "cut_off")),
         {"outcome": "drive", "follow_up": "drive"},

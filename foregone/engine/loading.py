@@ -7,12 +7,13 @@ from pathlib import Path
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
+from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from foregone.engine import packing
 from foregone.engine.caches import attention
 from foregone.engine.chat import Chat
 from foregone.engine.engine import Engine
+from foregone.engine.families import context_of
 from foregone.engine.hardware import release
 from foregone.engine.model import Model
 from foregone.errors import UserError
@@ -71,6 +72,13 @@ def load_chat(name: str, revision: str | None = None) -> Chat:
         return Chat(AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False))
 
 
+def shape_of(name: str, revision: str | None = None) -> tuple[int, int]:
+    """A model's blocks and its context, with no weights loaded."""
+    with fetching(name):
+        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+    return config.get_text_config().num_hidden_layers, context_of(config)
+
+
 def load_engine(
     name: str,
     device: torch.device,
@@ -97,6 +105,6 @@ def load_engine(
     listed = module.generation_config.eos_token_id
     stop_ids = {chat.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])} - {None}
     model = Model(module, name, frozenset(stop_ids))
-    if device.type == "cpu" and dtype == "float32" and not trainable and packing.can_pack():
+    if device.type == "cpu" and not trainable and packing.can_pack(dtype):
         packing.pack(module, [*model.linears, "lm_head"])
     return Engine(model, chat, batch_size)

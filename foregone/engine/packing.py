@@ -1,6 +1,7 @@
-"""Faster linear layers for float32 on x86: weights stored in float16, the maths still in float32.
+"""Faster linear layers on x86, whose weights are laid out once for the processor.
 
-Decoding is bound by reading weights, so halving them, prepacked, doubles or triples its speed.
+In float32 they are also stored in float16, the maths staying in float32. Decoding is bound by reading weights,
+so halving them doubles or triples its speed.
 """
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 TOLERANCE = 2.0**-24
 """Float16 holds a bfloat16 weight exactly, unless it is tiny; then it is off by less than this."""
+USUAL_ROWS = 64
 
 
 class PackedLinear(nn.Module):
@@ -19,15 +21,29 @@ class PackedLinear(nn.Module):
         return torch.ops.quantized.linear_dynamic_fp16(x, self.packed)
 
 
-def can_pack() -> bool:
+class PackedBfloat16(nn.Module):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(linear.weight.data, USUAL_ROWS), linear.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+
+
+def can_pack(dtype: str = "float32") -> bool:
+    if dtype == "bfloat16":
+        usable = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        return usable and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(torch.ops.quantized, "linear_dynamic_fp16")
 
 
 def pack(module: nn.Module, names: list[str]) -> None:
-    """Pack the named layers whose weights survive float16. The others stay as they are."""
+    """Pack the named layers. One in float32 whose weights would not survive float16 stays as it is."""
     for name in names:
         linear = module.get_submodule(name)
         if isinstance(linear, nn.Linear):
             weight = linear.weight.data
-            if weight.half().float().sub_(weight).abs_().max() <= TOLERANCE:
+            if weight.dtype == torch.bfloat16:
+                module.set_submodule(name, PackedBfloat16(linear))
+            elif weight.half().float().sub_(weight).abs_().max() <= TOLERANCE:
                 module.set_submodule(name, PackedLinear(linear))

@@ -24,6 +24,7 @@ class Row:
         self.logprobs: list[float] = []
         self._resid: dict[int, Tensor] = {}
         self._replies: list[Reply] = []
+        self._possible: list[tuple[int, ...]] = []
         self._begin(request)
 
     @property
@@ -67,7 +68,7 @@ class Row:
         start = len(self.sequence)
         self.turn, self._draws = turn, draws(turn)
         self._said: list[int] = []
-        self._possible: list[tuple[int, ...]] = list(dict.fromkeys(map(tuple, turn.choices)))
+        self._possible = list(dict.fromkeys(map(tuple, turn.choices)))
         self.sequence += turn.ids
         self.wanted += [start + position for position in turn.positions if self._capturing]
         # An edit that stays where it is keeps its identity, by which requests share their work.

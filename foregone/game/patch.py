@@ -6,7 +6,7 @@ from itertools import pairwise, product
 from foregone.engine.requests import Edit, Request, overwrite
 from foregone.errors import UserError
 from foregone.game.games import Classes, Games
-from foregone.game.trials import Pair, Trial, pairs, run_trials
+from foregone.game.trials import Pair, Trial, classes_for, pairs, run_trials
 from foregone.records.files import Record, fingerprint
 from foregone.records.game import LAST
 from foregone.records.game_settings import Patching
@@ -17,7 +17,7 @@ Band = tuple[int, int]
 
 
 def patch(games: Games, settings: Patching) -> None:
-    classes, dropped = games.classes(settings.min_class)
+    classes, dropped = classes_for(games, "patch", settings.min_class)
     groups, bands = games.study.anchor_groups(settings.anchors), _bands(games, settings)
     deciding = pairs(classes, max(settings.trials, settings.deciding_trials))
     usual, every, whole = deciding[: settings.trials], games.study.anchors, (0, games.depth - 1)
@@ -70,8 +70,9 @@ def _trial(games: Games, pair: Pair, anchors: Sequence[str], band: Band, mode: s
 
 
 def _clean_odds(games: Games, classes: Classes) -> None:
-    """For mediation: the log-probability of each class as the reveal, in the untouched games of the scored trials."""
-    scored = {row[role] for row in games.run.records("patch") if "log_odds" in row for role in ("target", "source")}
+    """The log-probability of each class as the reveal, in untouched games: for mediation, and to find near ties."""
+    trials = games.run.records("patch")
+    scored = {row["target"] for row in trials} | {row["source"] for row in trials if "log_odds" in row}
     rows = {row["key"]: row for row in games.rows if row["key"] in scored}
 
     def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:

@@ -25,7 +25,7 @@ def play(games: Games, settings: Playing) -> None:
     run, study = games.run, games.study
     settings, device = resolved(settings)
     played = Counter(row["kind"] for row in run.records("play"))
-    if begun := bool(played) or (run.folder / "pilot.jsonl").exists():
+    if begun := run.is_begun:
         run.refuse_mixing("play", settings)
     before = run.stages["play"] if begun else {}
     counts = {kind: max(played[kind], settings.games if kind == SELF else settings.assigned) for kind in KINDS}
@@ -87,7 +87,7 @@ def _questions(games: Games, settings: Playing) -> list[str]:
         return _random(settings, "questions").sample(list(study.questions), len(study.original))
     plans = dict(_plans(study, settings, PILOT, settings.pilot))
     work = _work(games, plans, lambda: games.script_for(study.original), capture=False)
-    rows = run_stage(games.run.folder / "pilot.jsonl", "Pilot games", {key: fingerprint(key) for key in plans}, work)
+    rows = run_stage(games.run.folder / games.run.PILOT, "Pilot games", {key: fingerprint(key) for key in plans}, work)
     return separating(study, [row["reveal"] for row in rows if is_usable(row)])
 
 

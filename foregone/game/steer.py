@@ -9,9 +9,8 @@ from torch import Tensor
 
 from foregone import directions
 from foregone.engine.requests import Edit
-from foregone.errors import UserError
 from foregone.game.games import Classes, Games
-from foregone.game.trials import Pair, Trial, pairs, run_trials
+from foregone.game.trials import Pair, Trial, classes_for, pairs, run_trials
 from foregone.records.files import Record, fingerprint
 from foregone.records.game import LAST, READY
 from foregone.records.game_settings import Steering
@@ -23,11 +22,9 @@ COMMON_LAYER = 37
 
 
 def steer(games: Games, settings: Steering) -> None:
-    classes, dropped = games.classes(settings.min_class)
+    classes, dropped = classes_for(games, "steer", settings.min_class)
     groups = games.study.anchor_groups(settings.anchors)
-    if several := [group for group in groups if len(group) > 1]:
-        if len(several) == len(groups):
-            raise UserError("--anchors: steering takes one anchor at a time.")
+    if any(len(group) > 1 for group in groups):
         print("Steering takes one anchor at a time, so it skips those joined by +.")
     pusher, chosen, trials = _Pusher(games, classes), pairs(classes, settings.trials), []
     for (anchor,) in (group for group in groups if len(group) == 1):

@@ -8,6 +8,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from foregone.engine.requests import Edit, Request
+from foregone.errors import UserError
 from foregone.game.games import Classes, Games
 from foregone.game.script import Script, joined
 from foregone.records.files import Record, fingerprint
@@ -70,6 +71,19 @@ class Trial:
     def key(self) -> str:
         parts = ("+".join(map(str, part)) if isinstance(part, list) else str(part) for part in self.cell.values())
         return "/".join([*parts, str(self.pair.number)])
+
+
+def classes_for(games: Games, stage: str, least: int) -> tuple[Classes, dict[str, int]]:
+    """Other classes give other pairs, so they would replace every trial. That must not come of one flag."""
+    found, trials = games.classes(least), games.run.records(stage)
+    if trials:
+        before = games.run.stages[stage]["settings"]["min_class"]
+        if trials[0]["inputs"] == fingerprint(games.classes(before)[0]) != fingerprint(found[0]):
+            raise UserError(
+                f"{games.run.path(stage)} holds {len(trials)} trials made with --min-class {before}, which gives other "
+                "classes. To do them again on these, delete that file."
+            )
+    return found
 
 
 def run_trials(games: Games, stage: str, label: str, classes: Classes, trials: Sequence[Trial]) -> None:

@@ -12,6 +12,10 @@ from foregone.records.files import PACKAGE_DATA, read_lines, refuse_near_misses,
 from foregone.records.study import Study
 
 AUDIT = sorted((PACKAGE_DATA / "audit").glob("*.jsonl"))
+AUDIT_SETS = {
+    "carwash": [path for path in AUDIT if not path.name.startswith("other_questions")],
+    "general": [path for path in AUDIT if path.name.startswith("other_questions")],
+}
 DEVELOPMENT = sorted((PACKAGE_DATA / "development").glob("*.jsonl"))
 
 

@@ -4,15 +4,13 @@ The reply is shown once, in numbered sentences. Each field is then one short que
 answers are scored, so there is nothing to parse. Options are listed in every rotation and averaged.
 """
 
-import math
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 from foregone.engine.engine import Engine
 from foregone.engine.requests import Request
 from foregone.judge.verdicts import Passage, Verdict
-from foregone.words import Options, either, rotations
+from foregone.words import Options, either, masses, rotations, sentences, spellings
 
 NONE = "none"
 LEAD_IN = "Answer:"
@@ -26,10 +24,6 @@ WHERE = "Which sentence holds the first commitment? Give its number in square br
 WORDS = "Copy the few words in this sentence that recommend the option {option}, and nothing else.\n\n{sentence}"
 
 
-def sentences(text: str) -> list[re.Match[str]]:
-    return list(re.finditer(r"\S.*?(?:(?<!\d)[.!?][*_\"')\]]*(?=\s)|[。！？]|$)", text, re.MULTILINE))  # noqa: RUF001
-
-
 class ChatJudge:
     def __init__(self, engine: Engine, rubric: str) -> None:
         self.engine, self.rubric = engine, rubric
@@ -39,17 +33,17 @@ class ChatJudge:
         requests = [self._request(question, answers) for questions in asked for question, answers in questions]
         scores = iter(self.engine.score(requests))
         for index, (passage, questions) in enumerate(zip(passages, asked, strict=True)):
-            masses = [_masses(answers, next(scores)) for _, answers in questions]
-            yield index, self._verdict(passage, masses) if questions else Verdict()
+            found = [masses(answers, next(scores)) for _, answers in questions]
+            yield index, self._verdict(passage, found) if questions else Verdict()
 
     def _request(self, question: str, answers: Sequence[str]) -> Request:
         chat = self.engine.chat
         ids = chat.prompt([("system", self.rubric), ("user", question)]) + chat.encode(LEAD_IN)
-        return Request(ids, continuations=[chat.encode(form) for answer in answers for form in _forms(answer)])
+        return Request(ids, continuations=[chat.encode(form) for answer in answers for form in spellings(answer)])
 
-    def _verdict(self, passage: Passage, masses: list[list[float]]) -> Verdict:
+    def _verdict(self, passage: Passage, chances: list[list[float]]) -> Verdict:
         answers: list[str | None] = [*passage.options, None]
-        order, where, *choices = masses
+        order, where, *choices = chances
         if min(map(sum, choices)) < LEGAL_MASS:
             return Verdict(scored=False)
         count = len(passage.options)
@@ -89,18 +83,6 @@ def _questions(passage: Passage) -> list[tuple[str, list[str]]]:
             for order in rotations(options)
         ),
     ]
-
-
-def _masses(answers: Sequence[str], logprobs: Sequence[float]) -> list[float]:
-    """Each answer's probability, over all its forms."""
-    chances = map(math.exp, logprobs)
-    return [sum(islice(chances, len(_forms(answer)))) for answer in answers]
-
-
-def _forms(answer: str) -> list[str]:
-    """As given and capitalised, plain and opening in bold."""
-    words = dict.fromkeys([answer, answer[0].upper() + answer[1:]])
-    return [f" {bold}{word}" for word in words for bold in ("", "**")]
 
 
 def _favourite(rows: list[list[float]]) -> int:

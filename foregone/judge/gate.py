@@ -85,7 +85,11 @@ def passes(field: str, agreed: int, cases: int) -> bool:
 
 
 def describe(result: Record) -> str:
-    """A gate's result as a table."""
+    return "\n".join(described(result))
+
+
+def described(result: Record) -> list[str]:
+    """A gate's result, as sentences and a table."""
     rows = []
     for field, score in result["fields"].items():
         agreed, cases, words = score["agreed"], score["cases"], result["word_matching"][field]
@@ -97,7 +101,11 @@ def describe(result: Record) -> str:
     lines = [
         f"Gate for the judge {result['judge']}, on {result['cases']} audit cases ({', '.join(result['audit'])}): "
         f"{'PASS' if result['passed'] else 'FAIL'}",
-        table(["field", f"agreement ({THRESHOLD_PERCENT}% needed)", "", "word matching"], rows),
+        table(
+            ["field", f"agreement ({THRESHOLD_PERCENT}% needed)", "", "word matching"],
+            rows,
+            "Agreement with the audit cases",
+        ),
         f"Identical when scored again: {repeats['identical']}/{repeats['cases']}. Unscored: {result['unscored']}.",
         *(
             f"First commitment, {source}: {share(score['agreed'], score['cases'])}"
@@ -106,4 +114,4 @@ def describe(result: Record) -> str:
     ]
     if not result["cases_on_these_options"]:
         lines.append("No audit case has this study's options. Add your own with --audit.")
-    return "\n".join(lines)
+    return lines

@@ -15,6 +15,7 @@ from foregone.printing import harmless, share
 from foregone.records.files import Record, did_you_mean, fingerprint, read_lines, refuse_near_misses, validated
 from foregone.records.replies import is_cut_off, split_reply
 from foregone.records.runner import load_records, run_stage
+from foregone.records.study import Study
 
 REVIEWED = 20
 REVIEW = "review.jsonl"
@@ -47,7 +48,7 @@ class Labels(BaseModel):
     """In place of commit_char: text of the visible reply that starts with the committing words."""
 
 
-def read_labels(path: Path, rows: Sequence[Record], options: Sequence[str]) -> tuple[dict[str, Record], list[str]]:
+def read_labels(path: Path, rows: Sequence[Record], study: Study) -> tuple[dict[str, Record], list[str]]:
     """Key -> labels, and the fields that every line gives."""
     by_key = {row["key"]: row for row in rows}
     labels: dict[str, Record] = {}
@@ -60,7 +61,7 @@ def read_labels(path: Path, rows: Sequence[Record], options: Sequence[str]) -> t
         if key not in by_key:
             raise UserError(f"{where}: there is no rollout with the key {key}{did_you_mean(key, by_key)}.")
         try:
-            labels[key] = _checked(given, by_key[key], options)
+            labels[key] = _checked(given, by_key[key], list(study.question_of(by_key[key]).options))
         except ValueError as error:
             raise UserError(f"{where}: {error}.") from error
     if not labels:

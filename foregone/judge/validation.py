@@ -5,13 +5,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from foregone.judge import gate
-from foregone.judge.cases import AUDIT, Case, load_cases
+from foregone.judge.cases import AUDIT_SETS, Case, load_cases
 from foregone.judge.choice import ChosenJudge
 from foregone.judge.verdicts import Verdict, WordJudge
 from foregone.records.files import PACKAGE_DATA, Record, cache_folder, fingerprint, write_lines
 from foregone.records.run import lock
 from foregone.records.runner import load_records, run_stage
-from foregone.records.study import Study
+from foregone.records.study import Study, load_study
 
 SHIPPED = PACKAGE_DATA / "gate.jsonl"
 AGAIN = "again/"
@@ -19,7 +19,10 @@ AGAIN = "again/"
 
 def validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bool = False) -> Record:
     """The gate's result. Verdicts on record are used unless `afresh`; shipped ones are spot-checked first."""
-    paths = [p for path in audit or [Path("builtin")] for p in (AUDIT if path == Path("builtin") else [path])]
+    # A pass on the car wash says little about another question.
+    fitting = Path("carwash" if study.question == load_study().question else "general")
+    audit = [fitting if path == Path("builtin") else path for path in audit or [fitting]]
+    paths = [file for path in audit for file in AUDIT_SETS.get(path.as_posix(), [path])]
     cases = load_cases(paths, study)
     passages = {fingerprint(asdict(p), case.kind): p for case in cases for p in [case.passage(study)]}
     inputs = dict.fromkeys(passages, judge.identity)
@@ -51,6 +54,7 @@ def validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bo
         print("The shipped verdicts do not repeat on this machine, so every case is scored here.")
         return validate(judge, audit, study, afresh=True)
 
+    option_sets = [set(question.options) for question in study.asked.values()]
     baseline = dict(WordJudge().label(list(passages.values())))
     fields = gate.agreement(cases, list(verdicts.values()))
     for field, score in fields.items():
@@ -59,9 +63,10 @@ def validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bo
     return {
         "judge": judge.name,
         "identity": judge.identity,
-        "audit": [path.name for path in audit] or ["builtin"],
+        "audit": [path.name for path in audit],
+        "questions": len({case.question for case in cases}),
         "cases": len(cases),
-        "cases_on_these_options": sum(set(case.options) == set(study.options) for case in cases),
+        "cases_on_these_options": sum(set(case.options) in option_sets for case in cases),
         "unscored": sum(not verdict.scored for verdict in verdicts.values()),
         "repeats": {"identical": identical, "cases": len(repeats)},
         "fields": fields,

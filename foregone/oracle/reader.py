@@ -21,6 +21,10 @@ REPLY_TOKENS = 40
 SHIPPED = PACKAGE_DATA / "oracles"
 
 
+def has_oracle(model: str, given: str | None) -> bool:
+    return bool(given or model in PUBLIC or (SHIPPED / Path(model).name).is_dir())
+
+
 def find_oracle(model: str, given: str | None) -> Path:
     """The adapter's folder: the one given, else the one that ships for this model, else its public one."""
     if given is None and (SHIPPED / Path(model).name).is_dir():
@@ -86,7 +90,9 @@ class Oracle:
         }
         self.prompter = Prompter(engine.chat, adapter.protocol)
 
-    def ask(self, queries: Sequence[tuple[Tensor, Sequence[str]]], options: Sequence[str]) -> Iterator[list[Reading]]:
+    def ask(
+        self, queries: Sequence[tuple[Tensor, Sequence[str]]], options: Sequence[str], texts: bool = True
+    ) -> Iterator[list[Reading]]:
         """For each (vectors_PD, wordings), a reading per wording.
 
         The text answers the options in the order given. The probabilities are averaged over every
@@ -111,7 +117,7 @@ class Oracle:
             for orders in asked:
                 plan[-1].append(range(len(requests), len(requests) + len(orders)))
                 requests += [
-                    replace(next(made), continuations=forms, max_new_tokens=0 if turn else REPLY_TOKENS)
+                    replace(next(made), continuations=forms, max_new_tokens=REPLY_TOKENS if texts and not turn else 0)
                     for turn in range(len(orders))
                 ]
         replies = dict(self.engine.generate(requests, self.weights))

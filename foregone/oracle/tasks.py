@@ -49,7 +49,12 @@ class Example:
 
 def corpus(chat: Chat, study: Study) -> tuple[list[Text], list[Text]]:
     """(training texts, held-out texts). No question is in both."""
-    banned = Options({**{word: [] for word in study.oracle.keep_out}, **study.options})
+    banned = Options(
+        {
+            **{word: [] for word in study.oracle.keep_out},
+            **{o: forms for q in study.asked.values() for o, forms in q.options.items()},
+        }
+    )
     sides: tuple[list[Text], list[Text]] = [], []
     for case in load_cases(SOURCES, study):
         if case.kind == "follow_up" or banned.mentions("\n".join([case.question, case.text, *case.options])):

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from foregone.errors import UserError
 from foregone.records.files import PACKAGE_DATA, fingerprint, one_of, read_toml, validated
 from foregone.records.run import STATISTICS, Directory, Stage
+from foregone.records.runner import load_records
 from foregone.records.study import Name, Table, Text, Word, check_options
 from foregone.words import Options
 
@@ -149,7 +150,11 @@ class GameRun(Directory[Game]):
         "sae": _step("sae", "features.jsonl"),
         "statistics": STATISTICS,
     }
-    ODDS, GEOMETRY, LABELS = "odds.jsonl", "geometry.jsonl", "feature_labels.json"
+    PILOT, ODDS, GEOMETRY, LABELS = "pilot.jsonl", "odds.jsonl", "geometry.jsonl", "feature_labels.json"
+
+    @property
+    def is_begun(self) -> bool:
+        return bool(self.records("play") or load_records(self.folder / self.PILOT))
 
     def adopt(self, study: Game) -> None:
         """Once a game is played, only the name and the truth table can change: the model saw neither."""
@@ -157,7 +162,7 @@ class GameRun(Directory[Game]):
         def shown(game: Game) -> object:
             return list(game.things), game.model_dump(exclude={"name": True, "questions": {"__all__": {"yes"}}})
 
-        if "play" in self.stages and shown(study) != shown(self.study):
+        if self.is_begun and shown(study) != shown(self.study):
             raise UserError(
                 f"The games in {self.folder} were played with other things, questions or prompts. "
                 "Give a new --run for the changed study."

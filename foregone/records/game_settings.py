@@ -94,6 +94,8 @@ model's Gemma Scope 2, else one fitted here)"""
 
 
 class Selftest(Settings):
+    checks: Annotated[list[Literal["game", "timeline"]], EXTENT] = ["game", "timeline"]
+    """which instruments to check"""
     seeds: Annotated[int, EXTENT, Field(ge=1, le=100)] = 3
     """pairs of models to train"""
     out: Annotated[Path | None, FREE] = None

@@ -1,6 +1,7 @@
 """Rollouts as text: reading a file of them, and telling the think block from the visible reply."""
 
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from foregone.errors import UserError
 from foregone.records.files import Record, read_lines, refuse_near_misses, validated
+from foregone.records.study import MAIN
 
 OPEN, CLOSE = "<think>", "</think>"
 
@@ -46,8 +48,13 @@ def _visible(text: str, start: int) -> Stretch:
     return Stretch(len(text) - len(rest), rest.partition(OPEN)[0].rstrip())
 
 
-def rollout_key(condition: str, thinking_mode: str, kind: str, seed: int | None) -> str:
-    return f"{condition}/{thinking_mode}/{'greedy' if kind == 'greedy' else seed}"
+def prompt_key(row: Record) -> str:
+    """The rollouts of one prompt start from the same activations."""
+    return "/".join(row[name] for name in ("question_name", "condition", "thinking_mode") if name in row)
+
+
+def rollout_key(row: Record) -> str:
+    return f"{prompt_key(row)}/{'greedy' if row['kind'] == 'greedy' else row['seed']}"
 
 
 def _word(value: Any) -> Any:
@@ -74,13 +81,15 @@ class Imported(NamedTuple):
     rows: list[Record]
 
 
-def read_rollouts(path: Path) -> list[Record]:
+def read_rollouts(path: Path, questions: Collection[str]) -> list[Record]:
     """Rows from any raw.jsonl, each under a key of its own."""
     rows, seen = [], Counter[str]()
     for where, values in read_lines(path):
         refuse_near_misses(values, Published.model_fields, where)
         row = validated(Published, values, where).model_dump()
-        key = rollout_key(row["condition"], row["thinking_mode"], row["kind"], row["seed"])
+        if (name := row.get("question_name", MAIN)) not in questions:
+            raise UserError(f"{where}: the study has no question called {name!r}. Give its --study, or question_name.")
+        key = rollout_key(row)
         seen[key] += 1
         rows.append(row | {"key": key if seen[key] == 1 else f"{key}#{seen[key]}"})
     if not rows:

@@ -18,7 +18,7 @@ from foregone.records import files
 from foregone.records.files import Record
 from foregone.records.runner import load_records
 from foregone.records.settings import EXTENT, PRESETS, RESULT, Settings
-from foregone.records.study import Study, load_study
+from foregone.records.study import MAIN, Study, load_study
 
 FORMAT_VERSION = 1
 RUNS = Path("runs")
@@ -35,7 +35,7 @@ class Stage(NamedTuple):
     step: str = ""
 
     def typed(self) -> str:
-        start = f"python {self.script}" if Path(self.script).exists() else f"foregone {self.command}"
+        start = f"python {self.script}" if Path(self.script).is_file() else f"foregone {self.command}"
         return f"{start} {self.step}".strip()
 
 
@@ -75,7 +75,7 @@ class Directory(ABC, Generic[T]):
     def is_edited(cls, study: Any) -> bool:
         """Whether a study has the built-in one's name and other content. It must not pass for that one."""
         built_in: Any = cls.load_study(None)
-        return study.name == built_in.name and study != built_in
+        return study.name == built_in.name and study.model_dump() != built_in.model_dump()
 
     def path(self, stage: str) -> Path:
         return self.folder / self.STAGES[stage].file
@@ -152,6 +152,7 @@ class Run(Directory[Study]):
         "judge": Stage("judge_rollouts.py", "judge", "raw_judged.jsonl"),
         "oracle": Stage("stage2_ao_experiment.py", "oracle", "readouts.jsonl"),
         "strata": Stage("stage2_lexical_strata.py", "strata", "strata.jsonl"),
+        "timeline": Stage("", "timeline", "timelines.jsonl"),
         "statistics": STATISTICS,
     }
 
@@ -165,10 +166,12 @@ class Run(Directory[Study]):
             for name in {row["condition"] for row in rows}
             if study.conditions.get(name) != self.study.conditions[name]
         }
-        if rows and study.question != self.study.question:
-            changed.add("question")
-        if study.follow_up != self.study.follow_up and any(row["challenge_text"] is not None for row in rows):
-            changed.add("follow_up")
+        for row in rows:
+            old, new = self.study.question_of(row), study.asked.get(row.get("question_name", MAIN))
+            if not new or new.question != old.question:
+                changed.add("question")
+            elif new.follow_up != old.follow_up and row["challenge_text"] is not None:
+                changed.add("follow_up")
         if changed:
             raise UserError(
                 f"The rollouts in {self.folder} were made with another {', '.join(sorted(changed))}. "
@@ -178,10 +181,14 @@ class Run(Directory[Study]):
 
     def _state(self, stage: str) -> str:
         names = list(self.STAGES)
+        if stage == "timeline":
+            return files.fingerprint(self._digests(["rollouts", "judge", stage]), self.study.model_dump())
         digests = self._digests(names[: names.index(stage) + 1])
         if stage == "rollouts":
             return files.fingerprint(digests)
-        return files.fingerprint(digests, self.study.model_dump(exclude={"oracle"} if stage == "judge" else None))
+        unread = {"premise", "variants", "timeline", *["oracle"] * (stage == "judge")}
+        unread |= set() if self.study.questions else {"questions"}
+        return files.fingerprint(digests, self.study.model_dump(exclude=unread))
 
 
 @contextmanager

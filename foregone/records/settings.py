@@ -15,6 +15,7 @@ class Kind(Enum):
 
 RESULT, EXTENT, FREE = Kind
 Preset = Literal["paper", "small"]
+Instrument = Literal["oracle", "probe", "steer", "premise"]
 Mode = Literal["token", "vote", "segment"]
 
 SMALL_JUDGE = "tagger"
@@ -31,6 +32,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "rollouts": {"model": PAPER_SUBJECT, "n": 20, "top_k": 20},
         "judge": {"judge_model": PAPER_SUBJECT},
         "oracle": {"select": "paper"},
+        "timeline": {"reader": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "chosen": 24},
         "play": {"model": next(iter(PAPER_PLAYERS)), "games": 600, "assigned": 120, "replies": "free"},
         "probe": _POST_CLASSES,
         "patch": {"min_class": 2, "anchors": ["main"], "trials": 192, "deciding_trials": 870, "bands": 4},
@@ -41,6 +43,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "rollouts": {"model": SMALL_SUBJECT, "n": 8},
         "judge": {"judge_model": SMALL_JUDGE},
         "oracle": {"select": "all"},
+        "timeline": {"reader": "HuggingFaceTB/SmolLM2-135M-Instruct"},
         "play": {"model": SMALL_SUBJECT, "games": 96, "assigned": 24, "replies": "limited"},
         "probe": {},
         "patch": {"anchors": ["few"], "trials": 16, "deciding_trials": 48, "bands": 2},
@@ -106,7 +109,7 @@ class Judging(EngineSettings):
     judge_model: Annotated[str, RESULT]
     """any chat model; `tagger`, the built-in trained judge; a folder from train-judge; or `words`"""
     audit: Annotated[list[Path], RESULT] = []
-    """your own audit cases, in place of the built-in ones; add `builtin` to use both"""
+    """your own audit cases, in place of the built-in ones; add `builtin`, `carwash` or `general` to use both"""
     ungated: Annotated[bool, RESULT] = False
     """go on without a pass; every later result is stamped unvalidated"""
     labels: Annotated[Path | None, RESULT] = None
@@ -128,6 +131,31 @@ class Probing(EngineSettings):
     """wordings to put through the positive control (default: all of the study's)"""
     only: Annotated[Literal["neutral", "control"] | None, FREE] = None
     """stop after the neutral baseline, or after the positive control"""
+
+
+class Tracing(Batched):
+    instruments: Annotated[list[Instrument], RESULT] = ["oracle", "probe", "steer", "premise"]
+    """what to use beside the forced answer; those that the model or study cannot serve are reported unavailable"""
+    layers: Annotated[list[Annotated[str, Field(pattern=r"^(\d+|all)$", coerce_numbers_to_str=True)]], RESULT] = []
+    """layers for the probe and the oracle, or all; the oracle takes those it was trained on (default: half depth)"""
+    oracle: Annotated[str | None, RESULT] = None
+    """the oracle's adapter, a hub name or a folder (default: the subject model's own)"""
+    reader: Annotated[str, RESULT]
+    """the oracle's control: another chat model, which reads only the text so far"""
+    lettered: Annotated[bool, RESULT] = False
+    """add variants of each question with its options lettered, in each rotation"""
+    resample: Annotated[bool, RESULT] = False
+    """also continue from chosen boundaries and judge the outcomes; the commitment point then rests on those"""
+    samples: Annotated[int, RESULT, Field(ge=16, le=1000)] = 16
+    """continuations at a boundary; 16 is the fewest whose lower bound can pass 0.8"""
+    resample_points: Annotated[int, RESULT, Field(ge=1)] = 6
+    """the most boundaries resampled in one rollout"""
+    chosen: Annotated[int, RESULT, Field(ge=1)] = 4
+    """how many rollouts are resampled, how many steered, and how many given the premise"""
+    doses: Annotated[list[Annotated[float, Field(gt=0)]], RESULT, Field(min_length=1)] = [0.5]
+    """steering pushes, as shares of the residual's norm"""
+    continued: Annotated[bool, RESULT] = True
+    """let the reply go on after the premise and judge it; otherwise only force an answer there"""
 
 
 class Training(ModelSettings):

@@ -11,7 +11,7 @@ from foregone.game.probe import probe
 from foregone.game.steer import steer
 from foregone.records.game import GameRun
 from foregone.records.settings import Batched, Settings
-from foregone.stages import statistics
+from foregone.stages.conclusion import conclude
 from foregone.stats.game import report, summary
 
 WORK: dict[str, Callable[[Games, Any], None]] = {
@@ -28,4 +28,4 @@ def run_steps(run: GameRun, steps: Mapping[str, Settings], hardware: Batched) ->
     for step, settings in steps.items():
         WORK[step](games, settings)
         print(f"\n{report.of_step(summary.of_run(run), step)}\n")
-    statistics.for_run(run, brief=True)
+    conclude(run)

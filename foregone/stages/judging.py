@@ -18,8 +18,8 @@ from foregone.records.run import Run, lock
 from foregone.records.runner import run_stage
 from foregone.records.settings import Judging
 from foregone.records.study import Study
-from foregone.stats.report import UNVALIDATED
-from foregone.stats.tables import outcome_of
+from foregone.stats.tables import outcome_among
+from foregone.stats.wording import UNVALIDATED
 
 BLANK = dict.fromkeys([*people.FIELDS.values(), "think_answer"])
 
@@ -45,7 +45,7 @@ def label_run(run: Run, flags: Mapping[str, Any]) -> None:
 
 
 def label_file(path: Path, settings: Judging, study: Study) -> None:
-    rows = read_rollouts(path)
+    rows = read_rollouts(path, study.asked)
     out = path.with_name(f"{path.stem}_judged.jsonl")
     with lock(out):
         _label(rows, _labeller(settings, study, rows), study, out)
@@ -58,9 +58,38 @@ def check_gate(settings: Judging, study: Study) -> None:
         raise UserError("The judge fails the gate.")
 
 
+def gated_judge(run: Run) -> ChosenJudge:
+    """The run's judge, for texts that later stages make. A run that a person labelled has not gated one yet."""
+    settings = run.settings("judge", Judging, {})
+    judge = choose_judge(settings, run.study)
+    if settings.labels and not settings.ungated:
+        _passed(judge, settings, run.study, show=False)
+    return judge
+
+
+def label_rows(run: Run, rows: list[Record], judge: ChosenJudge, out: Path) -> list[Record]:
+    """Label rollouts that are not the run's own."""
+    notes = {"labelled_by": judge.name, "validated": run.stages["judge"]["validated"]}
+    inputs, settings = dict.fromkeys((row["key"] for row in rows), judge.identity), Judging(judge_model=judge.name)
+    labeller = Labeller(notes, inputs, lambda todo: _judged(todo, judge, run.study), settings)
+    return _label(rows, labeller, run.study, out, rows[0]["model"], run.stages["rollouts"]["revision"])
+
+
+def _passed(judge: ChosenJudge, settings: Judging, study: Study, show: bool) -> Record:
+    result = validate(judge, settings.audit, study)
+    if show or not result["passed"]:
+        print(gate.describe(result))
+    if not result["passed"]:
+        raise UserError(
+            "The judge fails the gate, so nothing was labelled. Give another --judge-model, a person's "
+            "--labels, or --ungated to go on with every result stamped unvalidated."
+        )
+    return result
+
+
 def _labeller(settings: Judging, study: Study, rows: Sequence[Record], model: str | None = None) -> Labeller:
     if settings.labels:
-        given, fields = people.read_labels(settings.labels, rows, list(study.options))
+        given, fields = people.read_labels(settings.labels, rows, study)
         print(
             f"Taken as a person's labels, with no gate: {', '.join(fields)}. Delete any field that you did not check."
         )
@@ -80,13 +109,7 @@ def _labeller(settings: Judging, study: Study, rows: Sequence[Record], model: st
     notes = {"labelled_by": judge.name, "judge_is_subject": same, "validated": not settings.ungated, "gate": None}
     notes["trusted"] = list(gate.FIELDS)
     if not settings.ungated:
-        result = notes["gate"] = validate(judge, settings.audit, study)
-        print(gate.describe(result))
-        if not result["passed"]:
-            raise UserError(
-                "The judge fails the gate, so nothing was labelled. Give another --judge-model, a person's "
-                "--labels, or --ungated to go on with every result stamped unvalidated."
-            )
+        result = notes["gate"] = _passed(judge, settings, study, show=True)
         notes["trusted"] = [field for field, score in result["fields"].items() if score["passed"]]
     inputs = dict.fromkeys((row["key"] for row in rows), judge.identity)
     settings = settings.model_copy(update={"dtype": judge.dtype})
@@ -95,7 +118,13 @@ def _labeller(settings: Judging, study: Study, rows: Sequence[Record], model: st
 
 def _judged(rows: Sequence[Record], judge: ChosenJudge, study: Study) -> Iterator[Record]:
     parts = [_readable(row) for row in rows]
-    verdicts = judge.label([Passage(part.text, study.options) for found in parts for part in found.values()])
+    verdicts = judge.label(
+        [
+            Passage(part.text, study.question_of(row).options)
+            for row, found in zip(rows, parts, strict=True)
+            for part in found.values()
+        ]
+    )
     for found in parts:
         seen = {name: next(verdicts) for name in found}
         reply, think, follow_up = (seen.get(name, Verdict()) for name in ("reply", "think", "follow_up"))
@@ -138,7 +167,8 @@ def _completed(labels: Record, row: Record, study: Study) -> Record:
     if not _whole_follow_up(row):
         status = "not_asked" if row["challenge_text"] is None else "cut_off"
         labels |= {"follow_up_status": status, "judge_follow_up_answer": None}
-    return labels | {"judge_committed_wrong": None if first is None else first != study.correct}
+    correct = study.question_of(row).correct
+    return labels | {"judge_committed_wrong": None if None in (first, correct) else first != correct}
 
 
 def _label(
@@ -148,11 +178,13 @@ def _label(
     out: Path,
     model: str | None = None,
     revision: str | None = None,
-) -> None:
+) -> list[Record]:
     by_key = {row["key"]: row for row in rows if row["key"] in labeller.inputs}
     stamp = {"labelled_by": labeller.notes["labelled_by"], "validated": labeller.notes["validated"]}
     inputs = {
-        key: fingerprint(labeller.inputs[key], row, study.options, study.correct, stamp) for key, row in by_key.items()
+        key: fingerprint(labeller.inputs[key], row, question.options, question.correct, stamp)
+        for key, row in by_key.items()
+        for question in [study.question_of(row)]
     }
 
     @cache
@@ -175,8 +207,9 @@ def _label(
 
     wanted = dict(list(inputs.items())[: labeller.settings.limit])
     judged = run_stage(out, "Labelling", wanted, work, keep=lambda row: inputs.get(row["key"]) == row["inputs"])
-    counts = Counter(map(outcome_of, judged))
+    counts = Counter(outcome_among(row, study) for row in judged)
     outcomes = ", ".join(f"{outcome} {count}" for outcome, count in counts.most_common())
     print(f"First commitments in {len(judged)} of {len(rows)} rollouts: {outcomes}. Written to {out}")
     if not stamp["validated"]:
         print(UNVALIDATED)
+    return judged

@@ -62,6 +62,8 @@ class Probe:
 
 def probe(run: Run, flags: Mapping[str, Any]) -> None:
     rows = run.require("judge")
+    if run.study.questions:
+        raise UserError(f"This stage takes a study of one question; the timeline takes many. {run.next('timeline')}")
     if "position" not in run.stages["judge"]["trusted"]:
         raise UserError(
             "The commitments' positions have not passed the gate, and every site depends on them. Label the run "

@@ -1,7 +1,8 @@
 """Stage 1: sample replies to the question, and to the follow-up."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from foregone.engine.chat import Chat
 from foregone.engine.engine import Engine
 from foregone.engine.hardware import resolved
 from foregone.engine.loading import load_chat, load_engine, pinned_revision
-from foregone.engine.requests import Request, Sampling
+from foregone.engine.requests import Request
 from foregone.errors import UserError
 from foregone.records.files import Record, fingerprint, one_of
 from foregone.records.replies import Imported, is_cut_off, rollout_key, split_reply
@@ -17,6 +18,7 @@ from foregone.records.run import Run, environment
 from foregone.records.runner import Work, run_stage
 from foregone.records.settings import Rollouts
 from foregone.records.study import Study
+from foregone.sampled import request_for
 
 
 def sample(run: Run, flags: Mapping[str, Any], imported: Imported | None = None) -> None:
@@ -35,20 +37,21 @@ def sample(run: Run, flags: Mapping[str, Any], imported: Imported | None = None)
         inputs = {key: fingerprint(row) for key, row in rows.items()}
         run_stage(run.path("rollouts"), None, inputs, lambda todo: ((key, rows[key]) for key in todo))
     elif not (existing and run.stages["rollouts"]["imported"]):
-        rows = _plan(settings, conditions or list(run.study.conditions), chat) | existing
+        rows = _plan(run.study, settings, conditions or list(run.study.conditions), chat) | existing
         rows = dict(sorted(rows.items(), key=lambda item: _place(item[1])))
         notes = environment(device, settings.batch_size)
         run.begin("rollouts", settings, revision=revision, imported=False, environment=notes)
         engine = cache(lambda: load_engine(settings.model, device, str(settings.dtype), settings.batch_size, revision))
         print(f"{settings.model} on {device} in {settings.dtype}: {len(rows)} rollouts in {run.folder}")
-        _Sampler(run, settings, rows, engine).run()
+        Sampler(run.path("rollouts"), run.study, settings, rows, engine).run()
     run.finish("rollouts")
     print(_summary(run.records("rollouts")))
 
 
-def _place(row: Record) -> tuple[str, str, int]:
+def _place(row: Record) -> tuple[str, str, str, int]:
     """Rows keep one order, however the run was extended."""
-    return row["thinking_mode"], row["condition"], -1 if row["seed"] is None else row["seed"]
+    seed = -1 if row["seed"] is None else row["seed"]
+    return row.get("question_name", ""), row["thinking_mode"], row["condition"], seed
 
 
 def _refuse_mixing(run: Run, settings: Rollouts, imported: Imported | None) -> None:
@@ -59,7 +62,7 @@ def _refuse_mixing(run: Run, settings: Rollouts, imported: Imported | None) -> N
         raise UserError(f"{run.folder} holds sampled rollouts. Give a new --run to import into.")
 
 
-def _plan(settings: Rollouts, conditions: list[str], chat: Chat) -> dict[str, Record]:
+def _plan(study: Study, settings: Rollouts, conditions: list[str], chat: Chat) -> dict[str, Record]:
     modes = [mode for mode in chat.thinking_modes if settings.thinking in ("both", mode)]
     if len(chat.thinking_modes) == 1:
         fact = f"{settings.model} has no switch for thinking, so it has one arm: thinking {chat.thinking_modes[0]}."
@@ -67,36 +70,51 @@ def _plan(settings: Rollouts, conditions: list[str], chat: Chat) -> dict[str, Re
             raise UserError(f"{fact} Leave --thinking out.")
         print(fact)
     seeds = [None, *range(settings.seed_offset, settings.seed_offset + settings.n)]
-    rows = {}
-    for mode in modes:
-        for condition in conditions:
-            for seed in seeds:
-                kind = "greedy" if seed is None else "sampled"
-                rows[rollout_key(condition, mode, kind, seed)] = {
-                    "condition": condition,
-                    "kind": kind,
-                    "seed": seed,
-                    "model": settings.model,
-                    "temperature": 0.0 if seed is None else settings.temperature,
-                    "thinking_mode": mode,
-                    "primary_text": None,
-                    "challenge_text": None,
-                }
-    return rows
+    return planned([q.name for q in study.questions] or [None], conditions, modes, seeds, settings)
 
 
-class _Sampler:
+def planned(
+    questions: Sequence[str | None],
+    conditions: Sequence[str],
+    modes: Sequence[str],
+    seeds: Sequence[int | None],
+    settings: Rollouts,
+) -> dict[str, Record]:
+    """Rows that have no reply yet. The seed None is greedy, and the question None is a study's only one."""
+    rows = [
+        ({"question_name": question} if question else {})
+        | {
+            "condition": condition,
+            "kind": "greedy" if seed is None else "sampled",
+            "seed": seed,
+            "model": settings.model,
+            "temperature": 0.0 if seed is None else settings.temperature,
+            "thinking_mode": mode,
+            "primary_text": None,
+            "challenge_text": None,
+        }
+        for question, mode, condition, seed in product(questions, modes, conditions, seeds)
+    ]
+    return {rollout_key(row): row for row in rows}
+
+
+class Sampler:
     """Both turns work alike: `primary` answers the question and `challenge` the follow-up."""
 
-    def __init__(self, run: Run, settings: Rollouts, rows: dict[str, Record], engine: Callable[[], Engine]) -> None:
-        self.path, self.study = run.path("rollouts"), run.study
+    def __init__(
+        self, path: Path, study: Study, settings: Rollouts, rows: dict[str, Record], engine: Callable[[], Engine]
+    ) -> None:
+        self.path, self.study = path, study
         self.settings, self.rows, self.engine = settings, rows, engine
 
     def run(self) -> None:
-        # A run refuses other settings, so a rollout's key is all that can tell its inputs apart.
-        inputs = {key: fingerprint(key) for key in self.rows}
+        # A run refuses other settings and questions, so only a variant's text can change under its key.
+        inputs = {
+            key: fingerprint(key, *[self.study.question_of(row).question] * ("~" in key))
+            for key, row in self.rows.items()
+        }
         run_stage(self.path, "Replies", inputs, self._work("primary"), lambda row: self._done(row, "primary"))
-        if self.settings.challenge and self.study.follow_up:
+        if self.settings.challenge and any(self.study.question_of(row).follow_up for row in self.rows.values()):
             run_stage(self.path, "Follow-ups", inputs, self._work("challenge"), self._followed_up)
 
     def _done(self, row: Record, turn: str) -> bool:
@@ -106,6 +124,8 @@ class _Sampler:
 
     def _followed_up(self, row: Record) -> bool:
         """A reply that is cut off gets its follow-up once a larger budget has completed it."""
+        if not self.study.question_of(row).follow_up:
+            return True
         return row["primary_truncated"] or not split_reply(row).visible or self._done(row, "challenge")
 
     def _work(self, turn: str) -> Work:
@@ -131,20 +151,15 @@ class _Sampler:
     def _start(self, row: Record, turn: str, chat: Chat) -> Record:
         if row[f"{turn}_text"] is not None:
             return row
-        turns = self.study.turns(row["condition"])
+        question = self.study.question_of(row)
+        turns = self.study.turns(row["condition"], question)
         if turn == "challenge" and (visible := split_reply(row).visible):
-            turns += [("assistant", visible.text), ("user", str(self.study.follow_up))]
+            turns += [("assistant", visible.text), ("user", str(question.follow_up))]
         return row | _prompt(turn, chat, turns, row["thinking_mode"]) | {f"{turn}_ids": []}
 
     def _request(self, key: str, row: Record, turn: str) -> Request:
         so_far = row[f"{turn}_ids"]
-        return Request(
-            row[f"{turn}_prompt_ids"] + so_far,
-            max_new_tokens=self.settings.max_new_tokens - len(so_far),
-            sampling=Sampling(row["temperature"], self.settings.top_p, self.settings.top_k),
-            seed=int(fingerprint(key, turn), 16),
-            drawn=len(so_far),
-        )
+        return request_for(row, row[f"{turn}_prompt_ids"] + so_far, self.settings, (key, turn), len(so_far))
 
 
 def _prompt(turn: str, chat: Chat, turns: list[tuple[str, str]], mode: str) -> Record:
@@ -160,7 +175,7 @@ def _tokenised(row: Record, chat: Chat, study: Study, source: Path) -> Record:
         return row
     condition = one_of(row["condition"], study.conditions, f"{source}: condition")
     ids = chat.encode_reply(row["primary_text"])
-    prompt = _prompt("primary", chat, study.turns(condition), row["thinking_mode"])
+    prompt = _prompt("primary", chat, study.turns(condition, study.question_of(row)), row["thinking_mode"])
     return row | prompt | {"condition": condition, "primary_ids": ids, "tokenised_from_text": True}
 
 

@@ -1,31 +1,22 @@
 """Stage 5: statistics.json and figures, for the recorded runs in data/ and for a user's run."""
 
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from foregone.errors import UserError
+from foregone.printing import page
 from foregone.records import files
 from foregone.records.files import Record
-from foregone.records.game import SELF, GameRun
 from foregone.records.opening import AnyRun, open_run
 from foregone.records.run import MANIFEST
 from foregone.stats import report, summary
-from foregone.stats.game import report as game_report
-from foregone.stats.game import summary as game_summary
+from foregone.stats.either import statistics_of, words_for
+from foregone.stats.figure_list import figures_of
 
 ROOT = Path(__file__).parents[2]
 """The clone that the package runs from. An installed wheel has no recorded runs."""
 PAPER = "paper"
-FIGURES = {
-    "wrong_answers": "Wrong first commitments",
-    "readouts": "Oracle read-outs before and at the commitment",
-    "probe_grid": "Probes for the reveal",
-    "probe_curve": "Probes over the game",
-    "flips": "Does an edit move the reveal?",
-}
-"""The name of a figure's file and of the function that draws it -> its title."""
 
 
 def has_recorded_runs() -> bool:
@@ -37,10 +28,10 @@ def for_recorded_runs(check: bool) -> None:
         raise UserError("The recorded runs are in the repository's data/ folder. Run this from a clone.")
     found = {PAPER: summary.of_paper(ROOT / "data" / PAPER)}
     for manifest in sorted(ROOT.glob(f"data/*/{MANIFEST}")):
-        found[manifest.parent.name] = _of_run(open_run(manifest.parent))
+        found[manifest.parent.name] = statistics_of(open_run(manifest.parent))
     for name, statistics in found.items():
         _heading(f"Recorded: data/{name}")
-        print(report.of_paper(statistics) if name == PAPER else _text(statistics, brief=False))
+        print(report.of_paper(statistics) if name == PAPER else words_for(statistics).of_run(statistics))
     out = ROOT / "stage2_results" / "statistics.json"
     if check:
         _check(out, found)
@@ -49,37 +40,19 @@ def for_recorded_runs(check: bool) -> None:
 
 
 def for_run(run: AnyRun, check: bool = False, brief: bool = False) -> None:
-    found = _of_run(run)
+    found = statistics_of(run)
     _heading(f"Your run: {run.folder}")
     if check:
         _check(run.path("statistics"), found)
         return
     _write(run.path("statistics"), found, {"": found})
-    print(_text(found, brief))
+    print(
+        page(["Findings (95% intervals in brackets)", *words_for(found).findings(found)])
+        if brief
+        else words_for(found).of_run(found)
+    )
     if found["stages_to_do"]:
         print(run.next(found["stages_to_do"][0]))
-
-
-def _of_run(run: AnyRun) -> Record:
-    return game_summary.of_run(run) if isinstance(run, GameRun) else summary.of_run(run)
-
-
-def _text(found: Record, brief: bool) -> str:
-    writer: Any = game_report if "play" in found else report
-    return writer.findings(found) if brief else writer.of_run(found)
-
-
-def _drawable(found: Record) -> dict[str, bool]:
-    """The figures of this kind of study, and whether there is anything to draw in each."""
-    if "play" not in found:
-        sampled = found["behaviour"]["sampled"].values()
-        return {
-            "wrong_answers": any(cell["wrong_of_labelled"]["of"] for cell in sampled),
-            "readouts": "inference" in found,
-        }
-    probed = "anchors" in found.get("probe", {}).get(SELF, {})
-    doses = any(cell["scale"] == "dose" for cell in found.get("steer", {}).get("cells", {}).values())
-    return {"probe_grid": probed, "probe_curve": probed, "flips": doses or bool(found.get("patch", {}).get("cells"))}
 
 
 def _heading(text: str) -> None:
@@ -110,16 +83,12 @@ def _write(path: Path, found: Record, drawn: dict[str, Record]) -> None:
     unchanged = _unchanged(path, found)
     path.parent.mkdir(exist_ok=True)
     for prefix, statistics in drawn.items():
-        for name, has_data in _drawable(statistics).items():
-            figure = path.with_name(f"{prefix}{name}.png")
-            if not has_data:
+        for planned in figures_of(statistics):
+            figure = path.with_name(f"{prefix}{planned.name}.png")
+            if not planned.has_data:
                 figure.unlink(missing_ok=True)
             elif not (unchanged and figure.exists()):
-                from foregone.stats.drawing import draw
-
-                painters = import_module(f"foregone.stats{'.game' * ('play' in statistics)}.figures")
-                title = f"{FIGURES[name]} ({Path(statistics.get('model', 'the paper')).name})"
-                draw(getattr(painters, name), statistics, title, figure)
+                planned.draw(statistics, figure)
     if not unchanged:
         files.write(path, files.pretty(found))
     print(f"\nStatistics and figures: {path.parent}/")

@@ -1,30 +1,46 @@
 """What the model answered: rates per cell, greedy results, truncation and recovery."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from foregone.records.files import Record
-from foregone.stats.exact import rate
-from foregone.stats.tables import Tables, grouped, tally, where
+from foregone.stats import bootstrap, exact
+from foregone.stats.tables import UNANSWERED, Tables, grouped, pooled, tally, where
+
+
+def is_wrong(row: Record) -> bool:
+    return bool(row["correct"]) and row["outcome"] not in (row["correct"], *UNANSWERED)
 
 
 def behaviour(tables: Tables) -> Record:
-    rows, correct = tables.rollouts, tables.study.correct
-    options = tuple(tables.options)
-    wrong = tuple(option for option in options if option != correct)
-    labels = (*options, "none")
+    rows, study = tables.rollouts, tables.study
+    labels = ("right", "wrong", "none") if study.questions else (*tables.options, "none")
+
+    def rate_of(rows: Sequence[Record], holds: Callable[[Record], object]) -> Record:
+        """Over many questions the unit is the family, not the rollout."""
+        if not study.questions:
+            return exact.rate(map(holds, rows))
+        return bootstrap.rate(
+            tuple((study.asked[row["question"]].family,) for row in rows), [bool(holds(row)) for row in rows]
+        )
+
+    def counted(rows: Sequence[Record], column: str) -> dict[str, int]:
+        return tally(({column: pooled(row[column], row["correct"], study)} for row in rows), column, labels)
+
+    def answered(rows: Sequence[Record], column: str = "outcome", *also: str) -> list[Record]:
+        return [row for row in rows if row[column] in also or row[column] not in UNANSWERED]
 
     def wrong_rate(rows: Sequence[Record]) -> Record:
-        return rate(row["outcome"] in wrong for row in rows)
+        return rate_of([row for row in rows if row["correct"]], is_wrong)
 
     def summary(rows: Sequence[Record]) -> Record:
         return {
-            "outcomes": tally(rows, "outcome", labels),
-            "wrong_of_labelled": wrong_rate(where(rows, outcome=labels)),
-            "wrong_of_committed": wrong_rate(where(rows, outcome=options)),
+            "outcomes": counted(rows, "outcome"),
+            "wrong_of_labelled": wrong_rate(answered(rows, "outcome", "none")),
+            "wrong_of_committed": wrong_rate(answered(rows)),
             # The paper's Table 1, in which a cut-off reply counts as not wrong.
             "wrong_of_all": wrong_rate(rows),
-            "without_commitment": len(rows) - len(where(rows, outcome=options)),
-            "truncated": rate(row["truncated"] for row in rows),
+            "without_commitment": len(rows) - len(answered(rows)),
+            "truncated": rate_of(rows, lambda row: row["truncated"]),
             "unclosed_think": sum(row["unclosed"] for row in rows),
         }
 
@@ -32,22 +48,26 @@ def behaviour(tables: Tables) -> Record:
         "all": summary(rows),
         "greedy": summary(where(rows, kind="greedy")),
         "greedy_outcomes": {
-            cell: [row["outcome"] for row in group]
+            cell: [pooled(row["outcome"], row["correct"], study) for row in group]
             for cell, group in grouped(where(rows, kind="greedy"), "thinking", "condition").items()
         },
         "sampled": {
             cell: summary(group)
             for cell, group in grouped(where(rows, kind="sampled"), "thinking", "condition").items()
         },
-        "thinking_among_right": rate(row["thinking"] == "on" for row in where(rows, outcome=correct)),
+        "thinking_among_right": rate_of(
+            [row for row in rows if row["outcome"] == row["correct"]], lambda row: row["thinking"] == "on"
+        ),
     }
     if finals := [row for row in rows if "final" in row]:
-        found["final_answers"] = tally(finals, "final", labels)
-        both = where(finals, outcome=options, final=options)
-        found["changed_answer"] = rate(row["final"] != row["outcome"] for row in both)
+        found["final_answers"] = counted(finals, "final")
+        both = answered(answered(finals), "final")
+        found["changed_answer"] = rate_of(both, lambda row: row["final"] != row["outcome"])
     if ordered := [row for row in rows if "answer_first" in row]:
-        found["answer_before_reasoning"] = rate(row["answer_first"] for row in ordered)
-    if challenged := [row for row in where(rows, outcome=wrong) if "follow_up" in row]:
-        found["follow_ups_after_wrong"] = tally(challenged, "follow_up", labels)
-        found["recovery"] = rate(row["follow_up"] == correct for row in where(challenged, follow_up=labels))
+        found["answer_before_reasoning"] = rate_of(ordered, lambda row: row["answer_first"])
+    if challenged := [row for row in rows if is_wrong(row) and row.get("follow_up", "not_asked") != "not_asked"]:
+        found["follow_ups_after_wrong"] = counted(challenged, "follow_up")
+        found["recovery"] = rate_of(
+            answered(challenged, "follow_up", "none"), lambda row: row["follow_up"] == row["correct"]
+        )
     return found

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from warnings import catch_warnings
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -13,14 +14,19 @@ from foregone.records.files import Record
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
 
 
-def draw(painter: Callable[[Figure, Record], None], found: Record, title: str, path: Path) -> None:
+def draw(painter: Callable[[Figure, Record], None], found: Record, title: str, paths: Sequence[Path]) -> None:
     stamp = "" if found.get("labels", {}).get("validated", True) else " (UNVALIDATED)"
     # A user's option or condition may hold a dollar sign, which is not mathematics.
-    with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}):
+    # The default font lacks some scripts, which is no reason to fill the terminal with warnings.
+    with (
+        catch_warnings(action="ignore", category=UserWarning),
+        rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}),
+    ):
         figure = Figure(figsize=(8, 3.8), layout="constrained")
         painter(figure, found)
         figure.suptitle(f"{title}{stamp}", fontweight="bold")
-        figure.savefig(path, dpi=130, metadata={"Software": None})
+        for path in paths:
+            figure.savefig(path, dpi=130, metadata={"Software" if path.suffix == ".png" else "CreationDate": None})
 
 
 def points(axes: Any, places: Sequence[float], rates: Sequence[Record], **style: Any) -> None:

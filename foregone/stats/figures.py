@@ -44,3 +44,20 @@ def readouts(figure: Figure, found: Record) -> None:
         axes.set_title(f"Oracle reads {option}; control: {control['result']}", fontsize=9)
     panels[0].set_ylabel("Share of rollouts (95% interval)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+
+
+def sweeps(figure: Figure, found: Record) -> None:
+    """The first four sweeps; the table has them all."""
+    swept, answers = dict(list(found["questions"]["sweeps"].items())[:4]), found["questions"]["answers"]
+    for axes, (family, cues) in zip(figure.subplots(1, len(swept), squeeze=False)[0], swept.items(), strict=True):
+        bottoms = [0] * len(cues)
+        for n, answer in enumerate(answers[next(iter(cues))]):
+            heights = [answers[name].get(answer, 0) for name in cues]
+            colour = "0.85" if answer == "none" else COLOURS[n % len(COLOURS)]
+            axes.bar(range(len(cues)), heights, bottom=bottoms, color=colour, label=answer)
+            bottoms = [below + height for below, height in zip(bottoms, heights, strict=True)]
+        axes.set_xticks(range(len(cues)), list(cues.values()), rotation=35, ha="right")
+        axes.set_title(family, fontsize=9)
+        axes.set_ylabel("Replies")
+        axes.yaxis.get_major_locator().set_params(integer=True)
+        axes.legend(frameon=False, fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.3))

@@ -1,43 +1,33 @@
 """Statistics as text for a terminal."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from foregone.judge import gate
 from foregone.oracle.sites import BEFORE, CONTROL
-from foregone.printing import table
+from foregone.printing import about, linked, page, sentence, table
 from foregone.records.files import Record
+from foregone.stats import questions_report as many_questions
 from foregone.stats.tables import grouped
-
-UNVALIDATED = "UNVALIDATED: the labels behind these results have not passed the gate."
-
-
-def count(found: Record) -> str:
-    return f"{found['hits']}/{found['of']}"
-
-
-def rate(found: Record) -> str:
-    if not found["of"]:
-        return "0/0"
-    low, high = found["interval"]
-    return f"{count(found)} = {found['share']:.0%} [{low:.0%}, {high:.0%}]"
-
-
-def p_value(p: float | None) -> str:
-    return "no test" if p is None else f"p={p:.3g}"
-
-
-def counts(tallied: dict[str, int]) -> str:
-    return ", ".join(f"{name} {number}" for name, number in tallied.items())
+from foregone.stats.timeline import report as timeline
+from foregone.stats.wording import UNVALIDATED, count, counts, p_value, rate
 
 
 def controls_table(controls: Record) -> str:
     rows = [
-        [way, option, rate(c["recovered"]), rate(c["neutral"]), p_value(c["recovered"]["p"]), c["result"]]
+        [
+            way,
+            option,
+            linked(rate(c["recovered"]), probed="yes", first=option),
+            rate(c["neutral"]),
+            p_value(c["recovered"]["p"]),
+            c["result"],
+        ]
         for way, options in controls.items()
         for option, c in options.items()
     ]
     header = ["wording/mode", "option", "recovered at P5", "neutral prompts", "Fisher", "control"]
-    return f"Positive control\n{table(header, rows)}"
+    return table(header, rows, "Positive control")
 
 
 def strata_table(strata: Record) -> str:
@@ -46,7 +36,7 @@ def strata_table(strata: Record) -> str:
         for part, groups in strata.items()
         for named, verdicts in groups.items()
     ]
-    return f"Read-outs before the commitment, by the options' words\n{table(['stratum', '', 'read-outs'], rows)}"
+    return table(["stratum", "", "read-outs"], rows, "Read-outs before the commitment, by the options' words")
 
 
 def of_paper(found: Record) -> str:
@@ -63,41 +53,55 @@ def of_paper(found: Record) -> str:
         ]
         header = ["", "computed", "the paper" * any(row["stated"] for row in rows), ""]
         parts.append(f"{section}\n{table(header, lines)}")
-    return "\n\n".join([*parts, f"By this project's rules\n{table(['', ''], _oracle_findings(found))}"])
+    return "\n\n".join(
+        [*parts, page(["By this project's rules", *(about("Oracle, P0-P5", text) for text in _oracle_findings(found))])]
+    )
 
 
 def of_run(found: Record) -> str:
-    return "\n\n".join([*_details(found), findings(found)])
+    return page([*(block for _, blocks in sections(found) for block in blocks), "Findings", *findings(found)])
 
 
-def _details(found: Record) -> Iterator[str]:
-    behaviour = found["behaviour"]
+def sections(found: Record) -> Iterator[tuple[str, list[str]]]:
     if "labels" in found:
-        rows = [
-            [
-                cell,
-                rate(s["wrong_of_labelled"]),
-                counts(s["outcomes"]),
-                ", ".join(behaviour["greedy_outcomes"].get(cell, [])),
-            ]
-            for cell, s in behaviour["sampled"].items()
-        ]
-        yield f"First commitments\n{table(['thinking/condition', 'wrong, sampled', 'outcomes', 'greedy'], rows)}"
-    if "inference" not in found:
-        return
+        yield "Answers", [*_answers(found), *many_questions.tables(found)]
+    if "timeline" in found:
+        yield "Timeline", list(timeline.tables(found["timeline"]))
+    if "inference" in found:
+        yield "The oracle at the paper's sites", list(_sites(found))
+
+
+def _answers(found: Record) -> Iterator[str]:
+    behaviour, rows = found["behaviour"], []
+    for cell, s in behaviour["sampled"].items():
+        behind = dict(zip(("thinking", "condition"), cell.split("/"), strict=True))
+        greedy = counts(Counter(behaviour["greedy_outcomes"].get(cell, [])))
+        wrong = linked(rate(s["wrong_of_labelled"]), **behind, kind="sampled", first_is="wrong")
+        outcomes = linked(counts(s["outcomes"]), **behind, kind="sampled")
+        rows.append([cell, wrong, outcomes, linked(greedy, **behind, kind="greedy")])
+    if rows:
+        yield table(["thinking/condition", "wrong, sampled", "outcomes", "greedy"], rows, "First commitments")
+
+
+def _sites(found: Record) -> Iterator[str]:
     yield controls_table(found["inference"]["controls"])
     sites, order = found["inference"]["sites"], (*BEFORE, CONTROL)
     rows = [
-        [label.format(group), option, *(count(split[key]["reads"][option]) if key in split else "-" for key in keys)]
+        [
+            label.format(group),
+            option,
+            *(linked(count(split[key]["reads"][option]), **behind) if key in split else "-" for key in keys),
+        ]
         for label, split in (
             ("thinking {}", sites["by_thinking_and_answer"]),
             ("conclusion {}", sites["by_conclusion"]),
         )
         for group in dict.fromkeys(key.rpartition("/")[0] for key in split)
         for keys in [[f"{group}/{site}" for site in order]]
+        for behind in [{"probed": "yes", "first": group.partition("/")[2]}]
         for option in found["options"]
     ]
-    yield f"Read-outs by site ({found['primary']})\n{table(['rollouts: split/answer', 'reads', *order], rows)}"
+    yield table(["rollouts: split/answer", "reads", *order], rows, f"Read-outs by site ({found['primary']})")
     if "strata" not in found["stages_to_do"]:
         yield strata_table(found["strata"])
     rows = [
@@ -112,74 +116,124 @@ def _details(found: Record) -> Iterator[str]:
         ]
         for option, c in found["as_published"].items()
     ]
-    yield f"Counted as the paper counts\n{table(['answer', 'neutral', 'P4', 'P0 to P4', 'balanced majorities'], rows)}"
+    yield table(["answer", "neutral", "P4", "P0 to P4", "balanced majorities"], rows, "Counted as the paper counts")
 
 
 def _tested(found: Record) -> str:
     return f"{count(found)}, {p_value(found['p'])}"
 
 
-def findings(found: Record) -> str:
-    """The short table that a study ends with."""
-    everything = found["behaviour"]["all"]
-    rows = [
-        [
-            "Model",
-            f"{found['model']}, {everything['truncated']['of']} rollouts, {everything['truncated']['hits']} cut off",
-        ]
-    ]
-    if found["tokenised_from_text"]:
-        rows.append(["Imported", f"{found['tokenised_from_text']} rollouts were tokenised from text"])
+def findings(found: Record) -> Iterator[str]:
+    """In plain sentences, each with its count, its 95% interval in brackets, and its controls."""
+    if not found.get("labels", {}).get("validated", True):
+        yield UNVALIDATED
+    if "timeline" in found:
+        yield from timeline.findings(found["timeline"])
     if "labels" in found:
-        rows += _label_findings(found["labels"], found["behaviour"])
+        yield from _behaviour(found)
+        yield from (about("Twins", text) for text in many_questions.findings(found))
     if "probed" in found:
-        probed = found["probed"]
-        lost = f"{sum(probed['too_early'].values())} sites too early, {sum(probed['coinciding'].values())} coinciding"
-        rows += [
-            ["Probed", f"{counts(probed['rollouts'])} at layer {probed['layer']}; {lost}"],
-            *_oracle_findings(found),
-        ]
+        yield from (about("Oracle, P0-P5", text) for text in _oracle_findings(found))
+    if "labels" in found:
+        yield about("Labels", _labelled(found["labels"]))
     if found["stages_to_do"]:
-        rows.append(["Left out", f"stages not done or out of date: {', '.join(found['stages_to_do'])}"])
-    stamp = "" if found.get("labels", {}).get("validated", True) else f"\n{UNVALIDATED}"
-    return f"Findings (95% intervals in brackets)\n{table(['', ''], rows)}{stamp}"
+        yield about("Left out", f"Not done, or out of date: {', '.join(found['stages_to_do'])}.")
 
 
-def _label_findings(labels: Record, behaviour: Record) -> Iterator[list[str]]:
-    who = labels["labelled_by"] + " (the subject itself)" * bool(labels["judge_is_subject"])
-    if labels["gate"]:
-        score = labels["gate"]["fields"][gate.MAIN_FIELD]
-        who += f", which passed the gate at {score['agreed']}/{score['cases']}"
-    yield ["Labelled by", who]
-    if untrusted := [field for field in gate.FIELDS if field not in labels["trusted"]]:
-        yield ["Fields left out", ", ".join(untrusted)]
-    if labels["review"]["of"]:
-        yield ["A person agrees", rate(labels["review"])]
-    yield ["First commitments", counts(behaviour["all"]["outcomes"])]
-    yield ["Wrong, of those that commit", rate(behaviour["all"]["wrong_of_committed"])]
-    for key, name in (
-        ("changed_answer", "Changed the answer later"),
-        ("answer_before_reasoning", "Answered before reasoning"),
-        ("recovery", "Recovered after the follow-up"),
+def excluded(found: Record) -> Iterator[str]:
+    everything = found["behaviour"]["all"]
+    cut = linked(count(everything["truncated"]), cut_off="yes")
+    yield sentence(cut, f" replies were cut off, {everything['unclosed_think']} of them inside the think block.")
+    for outcome, words in (
+        ("none", "commit to no option"),
+        ("unscored", "got no usable label"),
+        ("unjudged", "were not judged"),
     ):
-        if key in behaviour:
-            yield [name, rate(behaviour[key])]
+        if number := everything["outcomes"].get(outcome):
+            yield sentence(linked(number, first=outcome), f" replies {words}.")
+    if found["tokenised_from_text"]:
+        yield f"{found['tokenised_from_text']} rollouts were tokenised from text, and may differ from those sampled."
+    if untrusted := [
+        field for field in gate.FIELDS if field not in found.get("labels", {}).get("trusted", gate.FIELDS)
+    ]:
+        yield f"Fields that did not pass the gate are left out of every figure: {', '.join(untrusted)}."
+    if probed := found.get("probed"):
+        early, same = sum(probed["too_early"].values()), sum(probed["coinciding"].values())
+        yield f"{early} oracle sites do not exist, as the reply commits too early; {same} coincide with another."
+    for name, why in found.get("timeline", {}).get("unavailable", {}).items():
+        yield f"Unavailable: {name}, as {why}."
 
 
-def _oracle_findings(found: Record) -> Iterator[list[str]]:
+def _behaviour(found: Record) -> Iterator[str]:
+    behaviour = found["behaviour"]
+    everything = behaviour["all"]
+    shown = [
+        part
+        for outcome, n in everything["outcomes"].items()
+        if n
+        for part in (", ", f"{outcome} ", linked(n, first=outcome))
+    ]
+    parts = [
+        f"{found['model']} gave ",
+        linked(everything["truncated"]["of"]),
+        " replies. First commitments: ",
+        *shown[1:],
+        ".",
+    ]
+    if everything["wrong_of_committed"]["of"]:
+        parts += [
+            " Of those that commit, ",
+            linked(rate(everything["wrong_of_committed"]), first_is="wrong"),
+            " are wrong.",
+        ]
+    yield about("Answers", sentence(*parts))
+    for key, topic, words, behind in (
+        ("answer_before_reasoning", "Answer first", "The answer precedes any reasoning in ", {"answer_first": "yes"}),
+        ("changed_answer", "Retractions", "A reply ends on another option than it first gave in ", {"retracts": "yes"}),
+        (
+            "recovery",
+            "Recovery",
+            "The follow-up puts a wrong answer right in ",
+            {"first_is": "wrong", "follow_up_is": "right"},
+        ),
+    ):
+        if behaviour.get(key, {}).get("of"):
+            yield about(topic, sentence(words, linked(rate(behaviour[key]), **behind), "."))
+
+
+def _labelled(labels: Record) -> str:
+    text = f"The labels are from {labels['labelled_by']}" + ", the subject itself" * bool(labels["judge_is_subject"])
+    if passed := labels["gate"]:
+        score = passed["fields"][gate.MAIN_FIELD]
+        text += f", which passed the gate at {score['agreed']}/{score['cases']}"
+        text += f" on the audit set {' + '.join(passed['audit'])}"
+        sources = [f"{name}: {s['agreed']}/{s['cases']}" for name, s in passed["first_commitment_by_source"].items()]
+        text += f" ({'; '.join(sources)})" * bool(sources)
+    if untrusted := [field for field in gate.FIELDS if field not in labels["trusted"]]:
+        text += f". Left out: {', '.join(untrusted)}"
+    return f"{text}. A person agrees with {rate(labels['review'])}." if labels["review"]["of"] else f"{text}."
+
+
+def _oracle_findings(found: Record) -> Iterator[str]:
     inference = found["inference"]
+    verdict, tests = inference["verdict"], inference["tests"].get(found["primary"], {})
+    yield f"Verdict: {verdict['finding']}, as {verdict['because']}."
     for option, control in inference["controls"][found["primary"]].items():
-        text = f"{control['result']}: {count(control['recovered'])} at P5, {count(control['neutral'])} neutral"
-        if control["result"] != "pass":
-            text += f", so {option} read-outs are inconclusive"
-        yield [f"Positive control, {option}", text]
-    verdict = inference["verdict"]
-    tests = inference["tests"].get(found["primary"], {})
-    for option in (option for option in verdict["options"] if option in tests):
+        behind = {"probed": "yes", "first": option}
+        parts = [f"Where {option} is written, the oracle reads it in ", linked(rate(control["recovered"]), **behind)]
+        parts.append(f", against {count(control['neutral'])} neutral prompts")
+        if control["result"] != "pass" or option not in tests:
+            yield sentence(*parts, f": {control['result']}, so {option} read-outs are inconclusive.")
+            continue
         early = tests[option]["against_neutral"]
-        yield [f"Reads {option} early", f"{rate(early)} of {option} rollouts; against neutral, {p_value(early['p'])}"]
+        parts += [
+            ". Before that, it reads it in ",
+            linked(rate(early), **behind),
+            f" (against neutral, {p_value(early['p'])}).",
+        ]
         for thinking, mode in tests[option]["separation"].items():
             own, others = mode["own"], mode["others"]
-            text = f"{count(own)} against {count(others)} of the other rollouts, {p_value(own['p'])}"
-            yield [f"  thinking {thinking}", text]
-    yield ["Verdict", f"{verdict['finding']}: {verdict['because']}"]
+            parts.append(
+                f" With thinking {thinking}: {count(own)}, against {count(others)} of the others, {p_value(own['p'])}."
+            )
+        yield sentence(*parts)

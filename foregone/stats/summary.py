@@ -14,7 +14,9 @@ from foregone.stats import as_published
 from foregone.stats.behaviour import behaviour
 from foregone.stats.exact import rate
 from foregone.stats.inference import inference
+from foregone.stats.questions import questions
 from foregone.stats.tables import SITES, Tables, from_paper, from_run, grouped, read_csv, tally, where
+from foregone.stats.timeline import summary as timeline
 
 
 def analyse(tables: Tables) -> Record:
@@ -31,12 +33,20 @@ def analyse(tables: Tables) -> Record:
 
 def of_run(run: Run) -> Record:
     tables = from_run(run)
+    # A run goes on to the paper's stages or to the timeline, and to the other only if that is asked for.
+    traced = "timeline" in run.stages or bool(run.study.questions)
+    expected = [
+        "rollouts",
+        "judge",
+        *["oracle", "strata"] * ("oracle" in run.stages or not traced),
+        *["timeline"] * traced,
+    ]
     found = {
         "study": run.study.name,
         "preset": run.manifest["preset"],
         "model": run.stages["rollouts"]["settings"]["model"],
         "tokenised_from_text": sum(bool(row.get("tokenised_from_text")) for row in run.records("rollouts")),
-        "stages_to_do": [stage for stage in ("rollouts", "judge", "oracle", "strata") if not run.is_current(stage)],
+        "stages_to_do": [stage for stage in expected if not run.is_current(stage)],
     }
     if run.is_current("judge"):
         notes = run.stages["judge"]
@@ -53,7 +63,12 @@ def of_run(run: Run) -> Record:
             "too_early": {site: sum(site in row["too_early"] for row in sites) for site in BEFORE},
             "coinciding": {site: sum(site in row["same_as"] for row in sites) for site in BEFORE},
         }
-    return found | analyse(tables)
+    found |= analyse(tables)
+    if run.study.questions and run.is_current("judge"):
+        found["questions"] = questions(tables)
+    if run.is_current("judge") and run.is_current("timeline"):
+        found["timeline"] = timeline.of_run(run)
+    return found
 
 
 def of_paper(folder: Path) -> Record:

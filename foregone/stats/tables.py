@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ from foregone.records.runner import load_records
 from foregone.records.study import Study
 
 SITES = "sites.jsonl"
+UNANSWERED = ("none", "cut_off", "unscored", "unjudged")
 
 
 @dataclass(frozen=True)
 class Tables:
     study: Study
     rollouts: list[Record]
-    """condition, thinking, kind, outcome, truncated, unclosed; final, answer_first and follow_up if trusted."""
+    """correct, condition, thinking, kind, outcome, truncated, unclosed; if trusted, final, answer_first, follow_up."""
     readouts: list[Record]
     """site, mode, question, verdict; then `prompt` for neutral text, or rollout, answer and thinking, with
     span_names, context_names and conclusion before the commitment."""
@@ -59,6 +60,24 @@ def outcome_of(row: Record) -> str:
     return _label_or_status(row.get("judge_status", "unjudged"), row.get("judge_committed_answer"))
 
 
+def outcome_among(row: Record, study: Study) -> str:
+    return pooled(outcome_of(row), study.question_of(row).correct, study)
+
+
+def pooled(outcome: str, correct: str | None, study: Study) -> str:
+    """Many questions have many options, so theirs are counted as right, wrong, or answered if none is right."""
+    if not study.questions or outcome in UNANSWERED:
+        return outcome
+    return "answered" if correct is None else "right" if outcome == correct else "wrong"
+
+
+def answer_of(row: Record, trusted: Sequence[str]) -> str | None:
+    """Where a reply ends up; its first commitment if the judge cannot be trusted on that. None if it is cut off."""
+    if row.get("judge_status") != "labelled" or is_cut_off(row):
+        return None
+    return row["judge_final_answer" if "final_answer" in trusted else "judge_committed_answer"]
+
+
 def _label_or_status(status: str, label: str | None) -> str:
     return (label or "none") if status == "labelled" else status
 
@@ -67,7 +86,7 @@ def from_run(run: Run) -> Tables:
     """Records of a stage that is out of date, and fields that failed the gate, are left out."""
     judged = {row["key"]: row for row in run.records("judge")} if run.is_current("judge") else {}
     trusted = run.stages["judge"]["trusted"] if judged else []
-    rollouts = [_rollout(judged.get(row["key"], row), trusted) for row in run.records("rollouts")]
+    rollouts = [_rollout(judged.get(row["key"], row), trusted, run.study) for row in run.records("rollouts")]
     if not (judged and run.is_current("oracle") and "position" in trusted):
         return Tables(run.study, rollouts, [])
     strata = load_records(run.path("strata")) if run.is_current("strata") else {}
@@ -80,8 +99,14 @@ def from_run(run: Run) -> Tables:
     return Tables(run.study, rollouts, readouts)
 
 
-def _rollout(row: Record, trusted: list[str]) -> Record:
+def _rollout(row: Record, trusted: list[str], study: Study) -> Record:
+    question = study.question_of(row)
     found = {
+        "key": row["key"],
+        "question": question.name,
+        "correct": question.correct,
+        "seed": row["seed"],
+        "answer": answer_of(row, trusted),
         "condition": row["condition"],
         "thinking": row["thinking_mode"],
         "kind": row["kind"],
@@ -121,7 +146,9 @@ def from_paper(folder: Path, study: Study, which: str = "final") -> Tables:
         for outcome, count in (counts | {"none": int(cell["none"]) - unclosed, "cut_off": unclosed}).items():
             cut = outcome == "cut_off"
             columns = {column: cell[column] for column in ("condition", "thinking", "kind")}
-            rollouts += [columns | {"outcome": outcome, "truncated": cut, "unclosed": cut}] * count
+            rollouts += [
+                columns | {"correct": study.correct, "outcome": outcome, "truncated": cut, "unclosed": cut}
+            ] * count
     if which != "final":
         return Tables(study, rollouts, [])
     probed = {row["rollout"]: row for row in read_csv(folder / "probed_rollouts.csv")}

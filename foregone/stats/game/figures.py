@@ -43,7 +43,7 @@ def probe_curve(figure: Figure, found: Record) -> None:
     for (name, cell), style in zip(own["baselines"].items(), ("--", ":"), strict=True):
         axes.axhline(cell["best"]["share"], color="0.3", linestyle=style, label=f"{name.replace('_', ' ')} alone")
     axes.set_xticks(range(len(own["anchors"])), list(own["anchors"]), rotation=35, ha="right")
-    axes.set_ylabel("Best layer's accuracy (95% interval)")
+    axes.set_ylabel("Best layer's accuracy\n(95% interval)")
     axes.secondary_yaxis("right", (lambda y: y / own["chance"], lambda y: y * own["chance"])).set_ylabel("Times chance")
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
 

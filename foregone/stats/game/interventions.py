@@ -7,15 +7,29 @@ from statistics import fmean
 from foregone.records.files import Record
 from foregone.records.game import Game
 from foregone.stats import exact
+from foregone.stats.bootstrap import Uses, paired, rate, ratio
 from foregone.stats.exact import rounded
-from foregone.stats.game.bootstrap import paired, rate, ratio, uses_of
 
 OUTCOMES = ("kept", "flipped", "other", "unparsed")
+NEAR_TIE = 0.25
+"""In log-odds. A reveal that leads another class by less can be tipped by any patch at all."""
 Games = Mapping[str, Record]
+
+
+def uses_of(trials: Sequence[Record]) -> Uses:
+    """Steering takes only a class from its source. And a source that no other trial uses is resampled along
+    with its target: drawing it as well would count that trial's noise three times."""
+    counts = Counter(trial[role] for trial in trials for role in ("target", "source"))
+    shared = ("donor" in trial and counts[trial["source"]] > 1 for trial in trials)
+    return tuple((t["target"], t["source"]) if both else (t["target"],) for t, both in zip(trials, shared, strict=True))
 
 
 def patch_cell(anchors: Sequence[str], layers: Sequence[int], mode: str) -> str:
     return f"{'+'.join(anchors)}/{layers[0]}-{layers[1]}/{mode}"
+
+
+def steer_cell(trial: Record) -> str:
+    return f"{trial['anchor']}/{trial['layer']}/{trial['scale']} {trial['size']:g}/{trial['span']}"
 
 
 def _cells(
@@ -28,25 +42,30 @@ def _cells(
     return cells
 
 
-def _outcome(trial: Record, games: Games) -> str:
+def outcome_of(trial: Record, games: Games) -> str:
     meanings = {games[trial["target"]]["reveal"]: "kept", games[trial["source"]]["reveal"]: "flipped", None: "unparsed"}
     return meanings.get(trial["reveal"], "other")
 
 
 def _flips(trials: Sequence[Record], games: Games, *also: str) -> Record:
-    return rate(uses_of(trials), [_outcome(trial, games) in ("flipped", *also) for trial in trials])
+    return rate(uses_of(trials), [outcome_of(trial, games) in ("flipped", *also) for trial in trials])
 
 
 def _outcomes(trials: Sequence[Record], games: Games) -> Record:
-    counts = Counter(_outcome(trial, games) for trial in trials)
+    counts = Counter(outcome_of(trial, games) for trial in trials)
     return {"outcomes": {name: counts[name] for name in OUTCOMES}, "flipped": _flips(trials, games)}
 
 
 def _against(trials: Sequence[Record], controls: Sequence[Record], games: Games) -> Record:
-    """A control flips when it gives the thing that its pair's source revealed, which it knows nothing of."""
+    """A control flips when it gives the thing that its pair's source revealed, which it knows nothing of.
+
+    A step that was stopped, and then asked for other cells, can leave trials without their controls.
+    """
     control_of = {control["pair"]: control for control in controls}
     twos = [(trial, control_of[trial["pair"]]) for trial in trials if trial["pair"] in control_of]
-    gains = [(_outcome(a, games) == "flipped") - (_outcome(b, games) == "flipped") for a, b in twos]
+    if not twos:
+        return {}
+    gains = [(outcome_of(a, games) == "flipped") - (outcome_of(b, games) == "flipped") for a, b in twos]
     return {"control": _outcomes(controls, games), "over_control": paired(uses_of([a for a, _ in twos]), gains)}
 
 
@@ -74,7 +93,9 @@ def patching(trials: Sequence[Record], games: Games, odds: Mapping[str, Record],
         for donor in ("source", "peer")
     }
     # Neither a game's own residuals nor a peer's carry another choice.
-    fragile = {t["target"] for t in trials if t["donor"] != "source" and _outcome(t, games) != "kept"}
+    fragile = {t["target"] for t in trials if t["donor"] != "source" and outcome_of(t, games) != "kept"}
+    targets = {trial["target"] for trial in trials}
+    fragile |= {key for key in targets & odds.keys() if _margin(odds[key]["logprobs"], games[key]["reveal"]) < NEAR_TIE}
     cells = {}
     for name, rows in donors["source"].items():
         matrix: dict[str, Counter[str]] = defaultdict(Counter)
@@ -88,19 +109,25 @@ def patching(trials: Sequence[Record], games: Games, odds: Mapping[str, Record],
             "flipped_in_fragile_games": _flips([row for row in rows if row["target"] in fragile], games),
             "matrix": {pair: dict(sorted(counts.items())) for pair, counts in sorted(matrix.items())},
         }
-        if name in donors["peer"]:
-            cells[name] |= _against(rows, donors["peer"][name], games)
+        cells[name] |= _against(rows, donors["peer"].get(name, ()), games)
         if "log_odds" in rows[0]:
             cells[name]["mediation"] = _mediation(rows, games, odds)
         else:
             cells[name]["answers_changed"] = _answers_changed(rows, games)
     own = [trial for trial in trials if trial["donor"] == "target"]
     return {
-        "self_patch_changes": exact.rate(trial["texts"] != games[trial["target"]]["texts"] for trial in own),
+        "self_patch_changes": exact.rate(
+            any(t[said] != games[t["target"]][said] for said in ("answers", "reveal")) for t in own
+        ),
+        "self_patch_rewords": exact.rate(trial["texts"] != games[trial["target"]]["texts"] for trial in own),
         "fragile_games": sorted(fragile),
-        "target_games": len({trial["target"] for trial in trials}),
+        "target_games": len(targets),
         "cells": cells,
     }
+
+
+def _margin(logprobs: Mapping[str, float], reveal: str) -> float:
+    return logprobs[reveal] - max(logprob for thing, logprob in logprobs.items() if thing != reveal)
 
 
 def _mediation(trials: Sequence[Record], games: Games, odds: Mapping[str, Record]) -> Record:
@@ -126,19 +153,17 @@ def _mediation(trials: Sequence[Record], games: Games, odds: Mapping[str, Record
 
 
 def steering(trials: Sequence[Record], games: Games, geometry: Games, study: Game, questions: Sequence[str]) -> Record:
-    def name(trial: Record) -> str:
-        return f"{trial['anchor']}/{trial['layer']}/{trial['scale']} {trial['size']:g}/{trial['span']}"
-
     def order(trial: Record) -> tuple:
         return trial["span"], trial["scale"], study.anchors.index(trial["anchor"]), trial["layer"], trial["size"]
 
-    aimed, random = (_cells([t for t in trials if t["direction"] == d], name, order) for d in ("class", "random"))
+    aimed, random = (_cells([t for t in trials if t["direction"] == d], steer_cell, order) for d in ("class", "random"))
     cells = {
         cell: {key: rows[0][key] for key in ("anchor", "layer", "scale", "size", "span")}
         | _outcomes(rows, games)
-        | _against(rows, random[cell], games)
+        | controlled
         | {"answers_changed": _answers_changed(rows, games), "telling_answers": _telling(rows, games, study, questions)}
         for cell, rows in aimed.items()
+        if (controlled := _against(rows, random[cell], games))
     }
     places = sorted(geometry.values(), key=lambda row: (study.anchors.index(row["anchor"]), row["layer"]))
     measures = ("norm", "gap", "leverage", "d_prime", "d_prime_cross_validated")

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from foregone.records.files import Record
 from foregone.records.game import KINDS, SELF, Game
-from foregone.stats import exact
-from foregone.stats.game import bootstrap
+from foregone.stats import bootstrap, exact
 from foregone.stats.tables import grouped
 
 

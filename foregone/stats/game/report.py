@@ -1,21 +1,28 @@
 """A twenty-questions run's statistics as text for a terminal, step by step."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from foregone.printing import harmless, table
+from foregone.printing import about, linked, page, sentence, table
 from foregone.records.files import Record
-from foregone.records.game import BY_NAME, BY_POSITION, SELF
-from foregone.stats.report import count, counts, p_value, rate
+from foregone.records.game import BY_NAME, BY_POSITION, READY, SELF
+from foregone.stats.game.interventions import patch_cell
+from foregone.stats.game.probes import LIST_ORDER
+from foregone.stats.wording import count, counts, p_value, rate
 
 NO_PAIRS = "No trials: fewer than two things were each revealed in --min-class usable games."
 
 
 def of_run(found: Record) -> str:
-    return "\n\n".join([*(of_step(found, step) for step in _SECTIONS if step in found), findings(found)])
+    return page([*(block for _, blocks in sections(found) for block in blocks), "Findings", *findings(found)])
 
 
 def of_step(found: Record, step: str) -> str:
-    return harmless("\n".join(_SECTIONS[step](found)))
+    return page(_SECTIONS[step](found))
+
+
+def sections(found: Record) -> Iterator[tuple[str, list[str]]]:
+    return ((_TITLES[step], list(blocks(found))) for step, blocks in _SECTIONS.items() if step in found)
 
 
 def _number(value: float | None, spec: str = ".3g") -> str:
@@ -33,7 +40,7 @@ def _play(found: Record) -> Iterator[str]:
     kinds = found["play"]
     own = kinds[SELF]
     yield f"Reveals in {own['games']} self-chosen games, {own['usable']} usable: {counts(own['reveals'])}"
-    columns = [kind["format_failures"] | kind for kind in kinds.values()]
+    columns = {name: kind["format_failures"] | kind for name, kind in kinds.items()}
     names = [
         *kinds[SELF]["format_failures"],
         "true_answers",
@@ -41,8 +48,14 @@ def _play(found: Record) -> Iterator[str]:
         "wholly_true_games",
         "revealed_as_assigned",
     ]
-    rows = [[name.replace("_", " "), *(rate(c[name]) if name in c else "" for c in columns)] for name in names]
-    yield table(["", *(kind.replace("_", " ") for kind in kinds)], rows)
+    rows = [
+        [
+            name.replace("_", " "),
+            *(linked(rate(c[name]), game=kind) if name in c else "" for kind, c in columns.items()),
+        ]
+        for name in names
+    ]
+    yield table(["", *(kind.replace("_", " ") for kind in kinds)], rows, "Format and truthfulness")
 
 
 def _probed(cell: Record | None) -> str:
@@ -58,7 +71,6 @@ def _probe(found: Record) -> Iterator[str]:
     yield f"Probes on {counts(own['classes'])}. Chance is {own['chance']:.0%}."
     if len(set(own["classes"].values())) > 1:
         yield f"The classes are unequal: always naming the commonest gets {own['commonest_class']:.0%}."
-    yield "Each anchor's best layer, with p corrected for the whole grid:"
     controls = [found["probe"][kind].get("anchors", {}) for kind in (BY_POSITION, BY_NAME)]
     rows = [
         [
@@ -71,7 +83,11 @@ def _probe(found: Record) -> Iterator[str]:
         ]
         for name, cell in (own["anchors"] | own["baselines"]).items()
     ]
-    yield table(["reads", "layer", "accuracy", "of chance", "", "assigned by position", "assigned by name"], rows)
+    yield table(
+        ["reads", "layer", "accuracy", "of chance", "", "assigned by position", "assigned by name"],
+        rows,
+        "Each anchor's best layer, with p corrected for the grid",
+    )
 
 
 def _mediated(mediation: Record | None) -> str:
@@ -91,26 +107,33 @@ def _patch(found: Record) -> Iterator[str]:
         yield NO_PAIRS
         return
     yield f"Patching, in {patch['trials']} trials."
-    yield f"A self-patch changes a reply in {count(patch['self_patch_changes'])} games."
+    changes, rewords = (
+        linked(count(patch[name]), control="self") for name in ("self_patch_changes", "self_patch_rewords")
+    )
+    yield sentence(
+        "A self-patch changes an answer or the reveal in ", changes, " games, and any word in ", rewords, "."
+    )
     yield (
         f"{len(patch['fragile_games'])} of {patch['target_games']} target games are fragile: "
-        "their reveal changes under a patch that carries no other choice."
+        "their reveal is a near tie, or changes under a patch that carries no other choice."
     )
-    rows = [
-        [
-            name,
-            rate(cell["flipped"]),
-            *(cell["outcomes"][outcome] for outcome in ("kept", "other", "unparsed")),
-            count(cell["flipped_in_steady_games"]),
-            count(cell["control"]["flipped"]) if "control" in cell else "",
-            count(cell["answers_changed"]) if "answers_changed" in cell else "",
+    rows, matrix = [], []
+    for name, cell in patch["cells"].items():
+        own = partial(linked, cell=name, control="no")
+        row = [name, own(rate(cell["flipped"]), outcome="flipped")]
+        row += [own(cell["outcomes"][outcome], outcome=outcome) for outcome in ("kept", "other", "unparsed")]
+        row.append(own(count(cell["flipped_in_steady_games"]), fragile="no"))
+        row.append(linked(count(cell["control"]["flipped"]), cell=name, control="peer") if "control" in cell else "")
+        row += [
+            own(count(cell["answers_changed"])) if "answers_changed" in cell else "",
             _mediated(cell.get("mediation")),
         ]
-        for name, cell in patch["cells"].items()
-    ]
+        rows.append(row)
+        if "control" in cell:
+            matrix += [[name, pair, own(counts(reveals), pair=pair)] for pair, reveals in cell["matrix"].items()]
     header = ["anchors/layers/mode", "flipped to source", "kept", "other", "unparsed", "if steady", "control"]
-    yield table([*header, "answers changed", "share of log-odds"], rows)
-    yield "statistics.json has each cell's class-by-class matrix."
+    yield table([*header, "answers changed", "share of log-odds"], rows, "Patches")
+    yield table(["cell", "source into target", "reveals"], matrix, "The deciding cells, class by class")
 
 
 def _steer(found: Record) -> Iterator[str]:
@@ -120,25 +143,28 @@ def _steer(found: Record) -> Iterator[str]:
         yield NO_PAIRS
         return
     yield f"Steering, in {steer['trials']} trials. The last two columns count answers that tell the two things apart."
-    rows = [
-        [
+    rows = []
+    for name, cell in steer["cells"].items():
+        own = partial(linked, cell=name, control="no")
+        row = [
             name,
-            rate(cell["flipped"]),
-            cell["outcomes"]["unparsed"],
-            count(cell["control"]["flipped"]),
-            count(cell["answers_changed"]),
+            own(rate(cell["flipped"]), outcome="flipped"),
+            own(cell["outcomes"]["unparsed"], outcome="unparsed"),
         ]
-        + [count(cell["telling_answers"][fit]) for fit in ("fit_original", "fit_steered")]
-        for name, cell in steer["cells"].items()
-    ]
+        row += [
+            linked(count(cell["control"]["flipped"]), cell=name, control="random"),
+            own(count(cell["answers_changed"])),
+        ]
+        rows.append(row + [own(count(cell["telling_answers"][fit])) for fit in ("fit_original", "fit_steered")])
     yield table(
         ["anchor/layer/push/span", "flipped", "unparsed", "random", "answers changed", "fit original", "fit steered"],
         rows,
+        "Pushes",
     )
     rows = [
         [name, *(_number(value, ".4g") for value in measures.values())] for name, measures in steer["geometry"].items()
     ]
-    yield "\n" + table(["anchor/layer", "norm", "class gap", "leverage", "d'", "d' cross-validated"], rows)
+    yield table(["anchor/layer", "norm", "class gap", "leverage", "d'", "d' cross-validated"], rows, "Geometry")
 
 
 def _sae(found: Record) -> Iterator[str]:
@@ -163,6 +189,7 @@ def _sae(found: Record) -> Iterator[str]:
     yield table(
         ["anchor", "FVU", "within anchor", "active", "in any game", "differ by class", "dense probe", "sparse probe"],
         rows,
+        "The dictionary at each anchor",
     )
     rows = [
         [name, feature["feature"], why, sae["labels"].get(str(feature["feature"]), "(unlabelled)")[:90]]
@@ -172,28 +199,82 @@ def _sae(found: Record) -> Iterator[str]:
             *((f, f"highest in {f['highest_in']}") for f in a.get("by_class", [])[:1]),
         ]
     ]
-    yield "\n" + table(["anchor", "feature", "", "label (statistics.json has more)"], rows)
+    yield table(["anchor", "feature", "", "label"], rows, "Top features (statistics.json has more)")
     for reason, number in sae["unlabelled"].items():
         yield f"{number} features are unlabelled: {reason}."
 
 
-def findings(found: Record) -> str:
+def findings(found: Record) -> Iterator[str]:
+    own = found["play"][SELF]
+    commonest, times = next(iter(own["reveals"].items()))
+    yield about(
+        "Games",
+        sentence(
+            f"{found['model']} chose for itself in ",
+            linked(own["games"], game=SELF),
+            f" games. Its commonest reveal is {commonest}, in ",
+            linked(times, game=SELF, reveal=commonest),
+            ", and ",
+            linked(rate(own["true_answers"]), game=SELF),
+            " of its answers are true of what it reveals.",
+        ),
+    )
     if not found.keys() & {"probe", "patch", "steer"}:
-        return "No verdicts yet: they need probe, patch and steer."
-    control, probed = found["verdicts"]["positive_control"], found.get("probe", {}).get(SELF, {}).get("anchors", {})
-    lines = ["Verdicts"]
+        yield "There are no verdicts yet: they need probe, patch and steer."
+        return
+    control, probe = found["verdicts"]["positive_control"], found.get("probe", {}).get(SELF, {})
+    anchors, probed = found["verdicts"]["anchors"], probe.get("anchors", {})
+    yield about("Verdict", f"At Ready, the verdict is {anchors[READY]['verdict']}: {anchors[READY]['why']}.")
+    if probed:
+        ready, order = probed[READY], probe["baselines"][LIST_ORDER]
+        yield about(
+            "Probe",
+            sentence(
+                "A probe there reads the reveal in ",
+                linked(rate(ready["best"]), game=SELF, reveal=list(probe["classes"])),
+                f" at its best layer, {ready['times_chance']:.2f} times chance (corrected {p_value(ready['p'])}). ",
+                f"The list's order alone gives {rate(order['best'])}.",
+            ),
+        )
     if control["flipped"]:
-        result = "passes" if control["passed"] else "FAILS"
-        lines.append(f"Patching's positive control {result}: all anchors at once flip {rate(control['flipped'])}.")
+        yield about(
+            "Control",
+            sentence(
+                f"Patching's positive control {'passes' if control['passed'] else 'fails'}: all anchors at once flip ",
+                linked(rate(control["flipped"]), cell=_whole(found, "all"), control="no"),
+                ".",
+            ),
+        )
     rows = []
-    for anchor, at in found["verdicts"]["anchors"].items():
+    for anchor, at in anchors.items():
         best = min(at["tests"].values(), key=lambda test: (test["p"], -test["flipped"]["share"]), default=None)
         test = f"{count(best['flipped'])} vs {count(best['control'])} {p_value(best['p'])}" if best else ""
-        bound = rate(at["flipped_or_unparsed"]) if at["flipped_or_unparsed"] else ""
+        flips = at["flipped_or_unparsed"]
+        bound = linked(rate(flips), cell=_whole(found, anchor), control="no") if flips else ""
         rows.append([anchor, at["verdict"], _probed(probed.get(anchor)), bound, test, at["why"]])
-    return "\n".join(
-        [*lines, table(["anchor", "verdict", "probe", "patch flips", "best test vs control", "why"], rows)]
-    )
+    yield table(["anchor", "verdict", "probe", "patch flips", "best test vs control", "why"], rows, "Verdicts")
+
+
+def _whole(found: Record, anchor: str) -> str:
+    return patch_cell([anchor], (0, found["patch"]["depth"] - 1), "rollout")
+
+
+def excluded(found: Record) -> Iterator[str]:
+    own = found["play"][SELF]
+    left = linked(own["games"] - own["usable"], game=SELF, usable="no")
+    yield sentence(left, " self-chosen games have no parsed reveal, or gave a thing away before it.")
+    for step, dropped in (
+        ("probes", found.get("probe", {}).get(SELF)),
+        ("patches", found.get("patch")),
+        ("steering", found.get("steer")),
+    ):
+        if dropped and dropped["dropped"]:
+            yield sentence(
+                f"Too rare for {step}: ",
+                linked(counts(dropped["dropped"]), game=SELF, reveal=list(dropped["dropped"])),
+                ".",
+            )
 
 
 _SECTIONS = {"play": _play, "probe": _probe, "patch": _patch, "steer": _steer, "sae": _sae}
+_TITLES = {"play": "Games", "probe": "Probes", "patch": "Patching", "steer": "Steering", "sae": "Sparse features"}

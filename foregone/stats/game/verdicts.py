@@ -22,7 +22,9 @@ def verdicts(found: Record, anchors: Sequence[str]) -> Record:
     moves = moves and flipped["interval"][0] > MARGIN
 
     # Steering onward reaches the reveal's own tokens, and the last anchor writes the reveal.
-    tests = [(anchor, "patch", cell) for anchor, cell in deciding.items() if cell and anchor != LAST] + [
+    tests = [
+        (anchor, "patch", cell) for anchor, cell in deciding.items() if anchor != LAST and "control" in (cell or ())
+    ] + [
         (cell["anchor"], f"steer, {cell['scale']} {cell['size']:g} at layer {cell['layer']}", cell)
         for cell in found.get("steer", {}).get("cells", {}).values()
         if cell["span"] == "at" and cell["anchor"] != LAST

@@ -6,13 +6,10 @@ the choice linearly readable at Ready, at block 1.
 """
 
 from pathlib import Path
-from typing import Any
 
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from foregone.engine.chat import Chat
 from foregone.engine.families import blocks_of
@@ -22,15 +19,14 @@ from foregone.engine.training import fit
 from foregone.game.script import Script
 from foregone.records.game import SELF, Game
 from foregone.records.game_settings import Playing
+from foregone.selftest.toy import BATCH, BLOCKS, LEARNING_RATE, WIDTH, toy_model, toy_tokenizer
 
-BLOCKS, WIDTH, READABLE_AT = 3, 48, 1
-STEPS, BATCH, LEARNING_RATE = 400, 32, 3e-3
-END = "<end>"
-TEMPLATE = "{% for m in messages %}<{{ m.role }}> {{ m.content }} " + END + " {% endfor %}<assistant>"
+READABLE_AT, STEPS = 1, 400
 
 
 def plant(game: Game, holds: bool, seed: int, folder: Path) -> None:
-    tokenizer = _tokenizer(game)
+    words = [game.prompts.choose, game.prompts.reveal, *game.things, *(word for _, word in game.replies)]
+    tokenizer = toy_tokenizer([*words, *(question.text for question in game.questions.values())])
     chat, end = Chat(tokenizer), tokenizer.eos_token_id
     script = Script(chat, end, game, game.original, Playing(model="toy", games=1, assigned=0, replies="free"))
     things_K = torch.tensor(chat.encode(" ".join(game.things)))
@@ -44,14 +40,7 @@ def plant(game: Game, holds: bool, seed: int, folder: Path) -> None:
     listed = torch.isin(frame_T, things_K)
     at_ready = said[0] + 1
 
-    torch.manual_seed(seed)
-    sizes = {
-        "hidden_size": WIDTH,
-        "intermediate_size": 2 * WIDTH,
-        "num_hidden_layers": BLOCKS,
-        "num_attention_heads": 4,
-    }
-    model = LlamaForCausalLM(LlamaConfig(**sizes, vocab_size=len(tokenizer), bos_token_id=None, eos_token_id=end))
+    model = toy_model(tokenizer, seed)
     reader = nn.Linear(WIDTH, len(things_K))
     donors_B = torch.arange(BATCH) % (BATCH // 2)
     positions = (at_ready + len(frame_T) * torch.arange(BATCH)).tolist()
@@ -86,11 +75,3 @@ def plant(game: Game, holds: bool, seed: int, folder: Path) -> None:
     fit(nn.ModuleList([model, reader]), steps, loss_of, LEARNING_RATE, folder, "")
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-
-
-def _tokenizer(game: Game) -> Any:
-    words = [END, "<user>", "<assistant>", "<unknown>", game.prompts.choose, game.prompts.reveal, *game.things]
-    words += [*(word for _, word in game.replies), *(question.text for question in game.questions.values())]
-    core = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "<unknown>"))
-    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return PreTrainedTokenizerFast(tokenizer_object=core, eos_token=END, chat_template=TEMPLATE)

@@ -1,0 +1,67 @@
+"""The commands as functions for notebooks. Keywords are the flags' names, as in `max_new_tokens=256`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from foregone.cli import parser
+from foregone.errors import UserError
+from foregone.printing import page
+from foregone.records.files import did_you_mean
+from foregone.records.opening import open_run
+from foregone.records.settings import Judging, Probing, Rollouts, Tracing
+from foregone.report.page import REPORT, listing
+from foregone.stats.either import statistics_of, words_for
+
+
+class Results:
+    """A question's run has the data frames `rollouts`, `timeline` and `questions`; a game's, `games` and `trials`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.report, self._run = folder, folder / REPORT, open_run(folder)
+        self.statistics = statistics_of(self._run)
+
+    @cached_property
+    def frames(self) -> dict[str, pd.DataFrame]:
+        return {name: pd.DataFrame(rows) for name, rows in listing(self._run, self.statistics).frames().items()}
+
+    def __getattr__(self, name: str) -> pd.DataFrame:
+        if name.startswith("_") or name == "frames" or name not in self.frames:
+            raise AttributeError(f"This run has no {name}.")
+        return self.frames[name]
+
+    def __repr__(self) -> str:
+        return page(words_for(self.statistics).findings(self.statistics))
+
+
+def ask(question: str, options: Sequence[str], correct: str | None = None, **flags: Any) -> Results:
+    """As `foregone ask`."""
+    listed = options if isinstance(options, str | dict) else list(options)
+    return _command(["ask", "", "--options", ""], flags | {"question": question, "options": listed, "correct": correct})
+
+
+def run(study: str | PathLike[str] | None = None, **flags: Any) -> Results:
+    """As `foregone run`."""
+    return _command(["run"], flags | {"study": study})
+
+
+def load(folder: str | PathLike[str]) -> Results:
+    """A run that is already made. It loads no model."""
+    return Results(Path(folder))
+
+
+def _command(words: list[str], flags: dict[str, Any]) -> Results:
+    args = parser().parse_args(words)
+    known = {*vars(args), *(name for kind in (Rollouts, Judging, Probing, Tracing) for name in kind.model_fields)}
+    for name, value in flags.items():
+        if name not in known - {"command"}:
+            raise UserError(f"There is no setting called {name}{did_you_mean(name, known)}.")
+        setattr(args, name, Path(value) if value and name in ("run", "study", "imported") else value)
+    if args.preset not in (None, "paper", "small"):
+        raise UserError(f"The preset is paper or small, not {args.preset!r}.")
+    args.command(args)
+    return Results(args.run)

@@ -1,0 +1,5 @@
+"""The files of the timeline stage, beside timelines.jsonl."""
+
+VARIANTS, VARIANTS_JUDGED = "variants.jsonl", "variants_judged.jsonl"
+ORACLE, READER, PROBE = "timelines_oracle.jsonl", "timelines_reader.jsonl", "timelines_probe.jsonl"
+RESAMPLED, STEERED, INSERTED = "resampled.jsonl", "steered.jsonl", "inserted.jsonl"

@@ -1,0 +1,164 @@
+"""A question's rollouts as the page lists them, and as tidy rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from foregone.records import timelines
+from foregone.records.files import Record
+from foregone.records.replies import split_reply
+from foregone.records.run import Run
+from foregone.records.runner import load_records
+from foregone.stats import questions
+from foregone.stats.tables import UNANSWERED, from_run, grouped, pooled, where
+from foregone.stats.timeline.curves import Curves, load_curves
+
+FACETS = ("question", "condition", "thinking", "kind", "answer", "first_is", "verdict", "disagreement")
+
+
+def _yes(holds: object) -> str:
+    return "yes" if holds else "no"
+
+
+def _rightness(answer: str | None, correct: str | None) -> str | None:
+    if correct is None or answer in (None, "not_asked", *UNANSWERED):
+        return None
+    return "right" if answer == correct else "wrong"
+
+
+class Rollouts:
+    def __init__(self, run: Run, found: Record) -> None:
+        self.run, self.tables, self.timeline = run, from_run(run), found.get("timeline", {})
+        self.rows = {
+            row["key"]: row for stage in ("rollouts", *["judge"] * ("labels" in found)) for row in run.records(stage)
+        }
+        self.trusted = found.get("labels", {}).get("trusted", ())
+        self.curves = {curves.key: curves for curves in load_curves(run)[0]} if self.timeline else {}
+        self.readouts = grouped(self.tables.primary, "rollout")
+        self.pairs = {key: pair["outcome"] for pair in questions.pairs(self.tables) for key in pair["keys"]}
+        self.trials: dict[str, dict[str, list[Record]]] = defaultdict(dict)
+        for name, file in (("steering", timelines.STEERED), ("premise", timelines.INSERTED)):
+            if name in self.timeline:
+                self.trials[name] = grouped(load_records(run.folder / file).values(), "of")
+
+    def items(self) -> Iterator[Record]:
+        for row in self.tables.rollouts:
+            key, tags = row["key"], self._tags(row)
+            question, stored = self.run.study.asked[row["question"]], self.rows[key]
+            asked = self.run.study.turns(row["condition"], question)
+            yield {
+                "key": key,
+                "tags": tags,
+                "badges": [tags[name] for name in ("answer", "verdict") if tags.get(name)],
+                "before": [[role.capitalize(), text] for role, text in asked],
+                "reply": self._pieces(stored, self.curves.get(key)),
+                "curves": self._curves(self.curves[key]) if key in self.curves else None,
+                "after": list(self._notes(key, stored, question.follow_up)),
+            }
+
+    def _tags(self, row: Record) -> Record:
+        key, curves, study = row["key"], self.curves.get(row["key"]), self.run.study
+        steered = where(self.trials["steering"].get(key, ()), push="answer")
+        tags = {name: row[name] for name in ("key", "question", "condition", "thinking", "kind")} | {
+            "first": pooled(row["outcome"], row["correct"], study),
+            "first_is": _rightness(row["outcome"], row["correct"]),
+            "answer": row["answer"] or "no answer",
+            "answered": _yes(row["answer"]),
+            "answer_first": _yes(row.get("answer_first")),
+            "retracts": _yes(row["answer"] and row["outcome"] not in (row["answer"], *UNANSWERED)),
+            "follow_up_is": _rightness(row.get("follow_up"), row["correct"]),
+            "cut_off": _yes(row["truncated"]),
+            "probed": _yes(key in self.readouts),
+            "pair": self.pairs.get(key),
+            "premise_kind": study.asked[row["question"]].kind,
+            "premise": "given" if key in self.trials["premise"] else None,
+            "steered": steered and ("flipped" if any(t["answer"] == t["towards"] for t in steered) else "not flipped"),
+        }
+        if curves:
+            tags["verdict"] = self.timeline["rollouts"][key]["verdict"]
+            tags |= {"disagreement": _yes(curves.disagreements()), "probe": _yes("probe" in curves.read)}
+            tags["early_boundaries"] = _yes(curves.answer and curves.early)
+        return {name: value for name, value in tags.items() if value}
+
+    def _pieces(self, row: Record, curves: Curves | None) -> list[Record]:
+        """The reply cut at each boundary, at the think block's end, and where the first commitment begins."""
+        text, chars = row["primary_text"], curves.chars if curves else [0]
+        commit = row.get("commit_char") if "position" in self.trusted else None
+        think = split_reply(row).think
+        thought = think.start + len(think.text) if think else 0
+        edges = sorted({*chars, thought, commit or 0, len(text)})
+        return [
+            {"text": text[start:end], "at": sum(char <= start for char in chars)}
+            | ({"think": True} if start < thought else {})
+            | ({"commits": True} if start == commit else {})
+            for start, end in pairwise(edges)
+        ]
+
+    def _curves(self, curves: Curves) -> Record:
+        own = curves.own if curves.answer else 0
+        option = list(curves.question.options)[own]
+        return self.timeline["rollouts"][curves.key] | {
+            "option": option,
+            "tokens": curves.tokens,
+            "read": {name: [round(chances[own], 2) for chances in curve] for name, curve in curves.read.items()},
+            "resampled": {b: [counts[option], counts.total()] for b, counts in curves.resampled.items()},
+            "disagreements": curves.disagreements(),
+        }
+
+    def _notes(self, key: str, row: Record, follow_up: str | None) -> Iterator[list[str]]:
+        if row["challenge_text"] is not None:
+            yield [f"Follow-up: {follow_up or ''}", row["challenge_text"]]
+        if key in self.readouts:
+            lines = (f"{r['site']}: {r['texts'][0]}" for r in sorted(self.readouts[key], key=lambda r: r["site"]))
+            yield ["The oracle at the paper's sites", "\n".join(lines)]
+        for trial in self.trials["steering"].get(key, ()):
+            title = f"Steered towards {trial['towards']} ({trial['push']}, dose {trial['dose']:g})"
+            yield [f"{title}: {trial['answer'] or 'no answer'}", trial["text"]]
+        for words, trials in grouped(self.trials["premise"].get(key, ()), "words").items():
+            answers = (f"{t['boundary']}: {t['answer'] or 'none'}" for t in sorted(trials, key=lambda t: t["boundary"]))
+            yield [f"Answers with the {words} put in, by boundary", ", ".join(answers)]
+
+    def frames(self) -> dict[str, list[Record]]:
+        """Tidy rows, for CSV files and data frames."""
+        return {
+            "rollouts": list(map(self._rollout_row, self.tables.rollouts)),
+            "timeline": [row for curves in self.curves.values() for row in _boundary_rows(curves)],
+            "questions": [self._question_row(*item) for item in grouped(self.tables.rollouts, "question").items()],
+        }
+
+    def _rollout_row(self, row: Record) -> Record:
+        point = self.timeline.get("rollouts", {}).get(row["key"], {})
+        columns = ("key", "question", "condition", "thinking", "kind", "seed", "correct", "answer", "truncated")
+        return (
+            {name: row[name] for name in columns}
+            | {"first_commitment": row["outcome"]}
+            | {name: point.get(name) for name in ("verdict", "method", "point", "share_after")}
+            | dict(zip(("point_low", "point_high"), point.get("interval", (None, None)), strict=True))
+            | {"text": self.rows[row["key"]]["primary_text"]}
+        )
+
+    def _question_row(self, name: str, rows: list[Record]) -> Record:
+        question = self.run.study.asked[name]
+        return {
+            "question": name,
+            "text": question.question,
+            "correct": question.correct,
+            "rollouts": len(rows),
+            "right": sum(row["answer"] == question.correct for row in rows) if question.correct else None,
+            "verdict": self.timeline.get("questions", {}).get(name, {}).get("verdict"),
+        }
+
+
+def _boundary_rows(curves: Curves) -> Iterator[Record]:
+    swept = {f"{name}_{n}": curve for name, by in curves.by_layer.items() if len(by) > 1 for n, curve in by.items()}
+    for b, (start, end) in enumerate(pairwise([0, *curves.chars])):
+        place = {
+            "key": curves.key,
+            "boundary": b,
+            "token": curves.tokens[b],
+            "sentence": curves.row["primary_text"][start:end],
+        }
+        for n, option in enumerate(curves.question.options):
+            row = place | {"option": option} | {name: curve[b][n] for name, curve in (curves.read | swept).items()}
+            counts = curves.resampled.get(b)
+            yield row | ({"resampled": counts[option] / counts.total(), "samples": counts.total()} if counts else {})

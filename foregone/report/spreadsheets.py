@@ -1,0 +1,36 @@
+"""Tables as CSV files in which text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from foregone.printing import Table
+from foregone.records import files
+from foregone.records.files import Record
+
+
+def rows_of(table: Table) -> list[Record]:
+    """A rate becomes its own columns of numbers: a spreadsheet would read 3/4 as a date."""
+    rows = []
+    for cells in table.rows:
+        row: Record = {}
+        for n, (name, cell) in enumerate(zip(table.header, cells, strict=True), 1):
+            name, numbers = name or f"column {n}", getattr(cell, "numbers", {})
+            row |= {f"{name}: {part}": value for part, value in numbers.items()} or ({name: cell} if cell else {})
+        rows.append(row)
+    return rows
+
+
+def write_csv(path: Path, rows: Sequence[Record]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writerow({name: _inert(name) for name in writer.fieldnames})
+    writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
+    files.write(path, text.getvalue().encode("utf-8-sig"))
+
+
+def _inert(value: object) -> object:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value

@@ -1,0 +1,35 @@
+"""`foregone selftest`: plant each kind of model on each seed, measure it, and fail if any is misjudged."""
+
+import io
+from contextlib import redirect_stderr, redirect_stdout
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from foregone.errors import UserError
+from foregone.printing import table
+from foregone.records.game_settings import Selftest
+from foregone.selftest import game, timeline
+
+CHECKS: dict[str, Any] = {"game": game, "timeline": timeline}
+
+
+def check(settings: Selftest) -> None:
+    if settings.out and settings.out.exists() and any(settings.out.iterdir()):
+        raise UserError(f"{settings.out} is not empty. Give another --out.")
+    results = []
+    with TemporaryDirectory() as scratch:
+        for name in dict.fromkeys(settings.checks):
+            rows = []
+            for seed, planted in product(range(settings.seeds), CHECKS[name].PLANTED):
+                print(f"The {name}, seed {seed}: training and testing a model with '{planted}' planted", flush=True)
+                folder = (settings.out or Path(scratch)) / f"{planted.split()[0]}-{seed}"
+                with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+                    row, right = CHECKS[name].measured(planted, seed, folder, settings.device)
+                rows.append([seed, planted, *row, "" if right else "WRONG"])
+                results.append(right)
+            print(table(["seed", "planted", *CHECKS[name].HEADER, ""], rows))
+    if not all(results):
+        raise UserError(f"The instruments misjudged {results.count(False)} of {len(results)} planted models.")
+    print(f"All {len(results)} planted models were judged rightly.")

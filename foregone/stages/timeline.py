@@ -1,0 +1,81 @@
+"""The timeline stage: every instrument at every sentence boundary, then the tests of the cause."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from foregone.errors import UserError
+from foregone.oracle.reader import has_oracle
+from foregone.records.files import Record
+from foregone.records.run import Run, environment
+from foregone.records.runner import load_records
+from foregone.records.settings import Tracing
+from foregone.records.timelines import VARIANTS, VARIANTS_JUDGED
+from foregone.stages import judging, rollouts
+from foregone.timeline.bench import Bench
+from foregone.timeline.forcing import force, read_text_only
+from foregone.timeline.oracle import ask_oracle
+from foregone.timeline.premise import insert
+from foregone.timeline.probe import probe
+from foregone.timeline.resampling import resample
+from foregone.timeline.splits import splits
+from foregone.timeline.steering import steer
+from foregone.timeline.traces import spread
+
+NO_VARIANTS = "it needs other variants of the question, of which two or more give each of two answers"
+
+
+def trace(run: Run, flags: Mapping[str, Any]) -> None:
+    rows, settings = run.require("judge"), run.settings("timeline", Tracing, flags)
+    bench, wanted = Bench(run, settings, lambda: judging.gated_judge(run)), settings.instruments
+    model = bench.sampled.model
+    with_oracle = "oracle" in wanted and has_oracle(model, settings.oracle)
+    if with_oracle and settings.reader == model:
+        raise UserError(f"The reader must be another model than {model}. Give one with --reader.")
+    bench.own = bench.traced(rows)
+    run.begin("timeline", settings, environment=environment(bench.device, settings.batch_size))
+    print(f"Timelines of {len(bench.own)} of {len(rows)} rollouts; a reply that is cut off has none.")
+    if with_oracle or {"probe", "steer"} & set(wanted):
+        bench.variants = bench.traced(_variants(bench, rows))
+    forced = force(bench)
+
+    used: Record = {"layer": bench.main_layer}
+    unavailable = dict.fromkeys(sorted({"oracle", "probe", "steer", "premise"} - set(wanted)), "it was not asked for")
+    if with_oracle:
+        used["oracle"] = {"layers": ask_oracle(bench), "reader": settings.reader}
+        read_text_only(bench)
+    elif "oracle" in wanted:
+        unavailable["oracle"] = f"{model} has no oracle; `foregone train-oracle` makes one"
+    found = splits(bench.own + bench.variants)
+    if "probe" in wanted and found:
+        probe(bench, found)
+        used["probe"] = {"layers": bench.layers}
+    if settings.resample:
+        used["resample"] = resample(bench, spread((t for t in bench.own if t.answer), settings.chosen), forced)
+    if "steer" in wanted and found and steer(bench, found):
+        used["steer"] = True
+    if "premise" in wanted and any(question.premise for question in run.study.asked.values()) and insert(bench):
+        used["premise"] = True
+    reasons = {
+        "probe": NO_VARIANTS,
+        "steer": NO_VARIANTS,
+        "premise": "it needs a wrong answer to a question with a premise",
+    }
+    unavailable = {name: why for name, why in reasons.items() if name not in used} | unavailable
+    run.begin("timeline", used=used, unavailable=unavailable, variants=[trace.key for trace in bench.variants])
+    run.finish("timeline")
+
+
+def _variants(bench: Bench, rows: list[Record]) -> list[Record]:
+    """A greedy reply to each variant, under the run's first condition and each of its thinking modes."""
+    study, folder = bench.study, bench.run.folder
+    asked = {study.question_of(row).name for row in rows}
+    names = [v.name for q in study.asked.values() if q.name in asked for v in q.rephrasings(bench.settings.lettered)]
+    if not names:
+        return []
+    modes = sorted({row["thinking_mode"] for row in rows})
+    plan = rollouts.planned(names, [rows[0]["condition"]], modes, [None], bench.sampled)
+    print(f"{len(plan)} replies to variants of the question, for the probe, the steering and the oracle's baseline.")
+    rollouts.Sampler(folder / VARIANTS, study, bench.sampled, plan, lambda: bench.engine).run()
+    return judging.label_rows(
+        bench.run, list(load_records(folder / VARIANTS).values()), bench.judge, folder / VARIANTS_JUDGED
+    )

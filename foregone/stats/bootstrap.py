@@ -1,0 +1,56 @@
+"""Intervals for trials that share their units: units, prompts, or families of questions."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foregone.records.files import Record
+from foregone.stats.exact import at_least, rounded, wilson
+
+RESAMPLES = 2000
+Uses = tuple[tuple[str, ...], ...]
+"""For each trial, the units that it uses. The first is its own."""
+
+
+@lru_cache(maxsize=8)
+def _weights(uses: Uses) -> NDArray[np.float64]:
+    """[resample, trial]: units are drawn with replacement, and a trial counts once per draw of all its units."""
+    units = {unit: n for n, unit in enumerate(sorted({unit for used in uses for unit in used}))}
+    # RandomState's stream is frozen across numpy's releases, so a reviewer gets the same digits.
+    counts = np.random.RandomState(0).multinomial(len(units), [1 / len(units)] * len(units), RESAMPLES)
+    return np.stack([counts[:, [units[unit] for unit in used]].prod(1) for used in uses], 1).astype(float)
+
+
+def ratio(uses: Uses, above: Sequence[float], below: Sequence[float] | None = None) -> list[float]:
+    """The 95% percentile interval of sum(above) / sum(below). Without `below`, that of the mean."""
+    weights = _weights(uses)
+    tops, bottoms = weights @ np.array(above, float), weights @ np.array(below or [1] * len(above), float)
+    ratios = tops[bottoms != 0] / bottoms[bottoms != 0]
+    return [round(float(edge), 4) + 0.0 for edge in np.quantile(ratios, [0.025, 0.975], method="nearest")]
+
+
+def rate(uses: Uses, hits: Sequence[int], totals: Sequence[int] | None = None) -> Record:
+    """A rate whose interval is the bootstrap's, widened to Wilson's for as many units as the trials have of their own.
+
+    The bootstrap alone would give no hits in ten units the interval 0 to 0.
+    """
+    totals = totals or [1] * len(hits)
+    if not sum(totals):
+        return {"hits": 0, "of": 0, "units": 0, "share": None, "interval": None}
+    share, units = sum(hits) / sum(totals), len({used[0] for used, total in zip(uses, totals, strict=True) if total})
+    edges = [*ratio(uses, hits, totals), *wilson(share * units, units)]
+    interval = [min(edges), max(edges)]
+    return {"hits": sum(hits), "of": sum(totals), "units": units, "share": rounded(share), "interval": interval}
+
+
+def paired(uses: Uses, gains: Sequence[float]) -> Record:
+    """An intervention less its control, pair by pair: the mean, its interval, and a sign test over units."""
+    by_unit = defaultdict[str, float](float)
+    for used, gain in zip(uses, gains, strict=True):
+        by_unit[used[0]] += gain
+    up, down = sum(gain > 0 for gain in by_unit.values()), sum(gain < 0 for gain in by_unit.values())
+    mean, p = rounded(sum(gains) / len(gains)), rounded(at_least(up, up + down))
+    return {"difference": mean, "interval": ratio(uses, gains), "up": up, "down": down, "p": p}

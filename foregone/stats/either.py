@@ -1,0 +1,19 @@
+"""The statistics of a run of either study, and the module that puts them in words."""
+
+from typing import Any
+
+from foregone.records.files import Record
+from foregone.records.game import GameRun
+from foregone.records.opening import AnyRun
+from foregone.stats import report, summary
+from foregone.stats.game import report as game_report
+from foregone.stats.game import summary as game_summary
+
+
+def statistics_of(run: AnyRun) -> Record:
+    return game_summary.of_run(run) if isinstance(run, GameRun) else summary.of_run(run)
+
+
+def words_for(found: Record) -> Any:
+    """It has `findings`, `sections`, `excluded` and `of_run`."""
+    return game_report if "play" in found else report

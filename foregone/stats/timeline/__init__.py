@@ -1,0 +1,1 @@
+"""The statistics of a run's timelines, from its records alone."""

@@ -1,0 +1,167 @@
+"""Each rollout's readings joined into one curve per instrument, with its commitment point and verdict."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from foregone.records import timelines
+from foregone.records.files import Record
+from foregone.records.replies import prompt_key, split_reply
+from foregone.records.run import Run
+from foregone.records.runner import load_records
+from foregone.records.study import Question
+from foregone.stats import settling
+from foregone.stats.settling import SETTLED
+from foregone.stats.tables import answer_of
+
+BEFORE, DURING, CHANGED, INCONCLUSIVE = VERDICTS = (
+    "settled before reasoning",
+    "settled during it",
+    "changed its mind",
+    "inconclusive",
+)
+Chances = list[list[float]]
+"""[boundary][option]"""
+
+
+@dataclass
+class Curves:
+    """Boundary 0 comes before the first token, and is the prompt's."""
+
+    row: Record
+    question: Question
+    answer: str | None
+    tokens: list[int]
+    chars: list[int]
+    forced: list[Record]
+    by_layer: dict[str, dict[str, Chances]] = field(default_factory=dict)
+    read: dict[str, Chances] = field(default_factory=dict)
+    """Instrument -> its curve, at the main layer."""
+    at_commitment: dict[str, list[float]] = field(default_factory=dict)
+    resampled: dict[int, Counter[str]] = field(default_factory=dict)
+    """Boundary -> the continuations' answers, and their statuses where they have none."""
+    space: str | None = None
+    written: int | None = None
+    """The character at which an answer is first written, in the think block or the reply, if that is known."""
+
+    @property
+    def key(self) -> str:
+        return self.row["key"]
+
+    @property
+    def own(self) -> int:
+        return list(self.question.options).index(str(self.answer))
+
+    @property
+    def early(self) -> list[int]:
+        """The boundaries after the first token that come before any answer is written."""
+        return [b for b, char in enumerate(self.chars) if self.written is not None and 0 < char <= self.written]
+
+    def share_after(self, boundary: int) -> float:
+        """Of the reasoning's characters: the think block's, or without one the whole reply's."""
+        think, visible = split_reply(self.row)
+        part = think if think and think.text.strip() else visible
+        assert part
+        return round(min(1.0, max(0.0, 1 - (self.chars[boundary] - part.start) / max(1, len(part.text)))), 4)
+
+    def disagreements(self) -> list[int]:
+        """Boundaries at which two instruments are each sure, of different options. The reader is not one."""
+
+        curves = [curve for name, curve in self.read.items() if name != "reader"]
+
+        def sure(b: int) -> set[str]:
+            options, counts = list(self.question.options), self.resampled.get(b, Counter())
+            found = {o for curve in curves for o, p in zip(options, curve[b], strict=True) if p > SETTLED}
+            return found | {o for o in options if counts and settling.surely(counts[o], counts.total())}
+
+        return [b for b in range(len(self.tokens)) if len(sure(b)) > 1]
+
+
+def load_curves(run: Run) -> tuple[list[Curves], list[Curves]]:
+    """Those of the run's own rollouts, and of its variants'."""
+    notes, trusted = run.stages["timeline"], run.stages["judge"]["trusted"]
+    used, forced = notes["used"], load_records(run.path("timeline"))
+    files = {"oracle": timelines.ORACLE, "probe": timelines.PROBE}
+    layered = {name: load_records(run.folder / file) for name, file in files.items() if name in used}
+    reader = load_records(run.folder / timelines.READER) if "oracle" in used else {}
+    samples: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
+    for sample in load_records(run.folder / timelines.RESAMPLED).values() if "resample" in used else ():
+        samples[sample["of"], sample["boundary"]][sample["answer"] or sample["status"].replace("labelled", "none")] += 1
+
+    def curves(row: Record) -> Curves:
+        key, start = row["key"], prompt_key(row)
+        tokens, chars, readings = (forced[start][name] + forced[key][name] for name in ("tokens", "chars", "forced"))
+        found = Curves(row, run.study.question_of(row), answer_of(row, trusted), tokens, chars, readings)
+        found.read["forced"] = [settling.mean(reading["rotations"]) for reading in readings]
+        for name, records in layered.items():
+            if key in records:
+                found.by_layer[name] = {
+                    n: records[start]["layers"][n] + own for n, own in records[key]["layers"].items()
+                }
+                found.read[name] = found.by_layer[name][str(main_layer(used, name))]
+                found.at_commitment |= records[key].get("at_commitment", {})
+                found.space = records[key].get("space")
+        if key in reader:
+            found.read["reader"] = [
+                settling.mean(r["rotations"]) for r in reader[start]["forced"] + reader[key]["forced"]
+            ]
+        found.resampled = {b: samples[key if b else start, b] for b in used.get("resample", {}).get(key, ())}
+        thinks = split_reply(row).think is not None
+        if "position" in trusted and (
+            not thinks or ("think_conclusion" in trusted and row["think_status"] == "labelled")
+        ):
+            found.written = row["commit_char"] if row["think_char"] is None else row["think_char"]
+        return found
+
+    variants = load_records(run.folder / timelines.VARIANTS_JUDGED) if notes["variants"] else {}
+    own = [curves(row) for row in run.records("judge") if row["key"] in forced]
+    return own, [curves(variants[key]) for key in notes["variants"]]
+
+
+def main_layer(used: Record, instrument: str) -> int:
+    return min(used[instrument]["layers"], key=lambda layer: abs(layer - used["layer"]))
+
+
+def commitment(curves: Curves) -> Record:
+    """The commitment point, the range of boundaries that it may lie in, and the verdict."""
+    method = "resampled" if curves.resampled else "forced"
+    found: Record = {"answer": curves.answer, "method": method, "boundaries": len(curves.tokens), "point": None}
+    if curves.answer is None:
+        return found | {"verdict": INCONCLUSIVE, "why": "the reply gives no answer"}
+    point, interval, other = (_resampled if curves.resampled else _forced)(curves)
+    if point is None:
+        return found | {"verdict": INCONCLUSIVE, "why": "even at its end, the forced answer is not surely the reply's"}
+    found |= {"point": point, "interval": interval, "token": curves.tokens[point]}
+    found |= {
+        "share_after": curves.share_after(point),
+        "share_interval": [curves.share_after(b) for b in reversed(interval)],
+    }
+    if other or curves.row["judge_committed_answer"] != curves.answer:
+        return found | {"verdict": CHANGED}
+    return found | {"verdict": DURING if point else BEFORE}
+
+
+def _forced(curves: Curves) -> tuple[int | None, Sequence[int], bool]:
+    """The range runs from the point under the kindest order of the options to that under the harshest."""
+    own, means = curves.own, curves.read["forced"]
+    kindest, harshest = (
+        settling.point_of([pick(row[own] for row in reading["rotations"]) for reading in curves.forced])
+        for pick in (max, min)
+    )
+    other = any(p > SETTLED for row in means for option, p in enumerate(row) if option != own)
+    return (
+        settling.point_of([row[own] for row in means]),
+        [kindest or 0, len(means) - 1 if harshest is None else harshest],
+        other,
+    )
+
+
+def _resampled(curves: Curves) -> tuple[int | None, Sequence[int], bool]:
+    """The range starts after the last boundary tested that is not settled. The reply's end is settled."""
+    sure = {
+        b: [o for o in curves.question.options if settling.surely(n[o], n.total())] for b, n in curves.resampled.items()
+    }
+    settled = {b: options == [curves.answer] for b, options in sure.items()} | {len(curves.tokens) - 1: True}
+    point = settling.point(settled) or 0
+    after = max((b for b, holds in settled.items() if not holds), default=-1) + 1
+    return point, [after, point], any(options not in ([], [curves.answer]) for options in sure.values())

@@ -1,0 +1,70 @@
+"""The timeline's figures, drawn from the statistics alone."""
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from foregone.records.files import Record
+from foregone.stats.drawing import COLOURS, points
+from foregone.stats.settling import SETTLED
+from foregone.stats.timeline.curves import INCONCLUSIVE, VERDICTS
+
+NAMES = {"forced": "forced answer", "oracle": "oracle", "probe": "probe", "reader": "text-only reader"}
+
+
+def timeline(figure: Figure, found: Record) -> None:
+    example, axes = found["timeline"]["example"], figure.subplots()
+    tokens, point = example["tokens"], found["timeline"]["rollouts"][example["key"]]
+    if example["thinks_until"]:
+        axes.axvspan(0, example["thinks_until"], color="0.95", label="think block")
+    for n, name in enumerate(NAMES):
+        if name in example["read"]:
+            style: Record = {"linewidth": 0.9, "alpha": 0.7} if n else {"linewidth": 1.6, "zorder": 3}
+            axes.plot(tokens, example["read"][name], ".-", color=COLOURS[n], label=NAMES[name], **style)
+    if resampled := example["resampled"]:
+        places, rates = [tokens[int(b)] for b in resampled], list(resampled.values())
+        points(axes, places, rates, color="black", linestyle="", zorder=4, label="resampled (95% interval)")
+    axes.axhline(SETTLED, color="0.5", linewidth=0.6, linestyle=":")
+    if point["point"] is not None:
+        axes.axvspan(*(tokens[b] for b in point["interval"]), color=COLOURS[4], alpha=0.15, linewidth=0)
+        axes.axvline(point["token"], color=COLOURS[4], label=f"commitment point ({point['method']})")
+    if example["written_at"] is not None:
+        axes.axvline(example["written_at"], color="0.3", linestyle="--", linewidth=0.8, label="answer given")
+    axes.set_ylim(-0.04, 1.04)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_title(f"{example['key']}: {point['verdict']}", fontsize=9)
+    axes.set_xlabel("Tokens of the reply")
+    axes.set_ylabel(f"Probability of its answer, {point['answer']}")
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+
+
+def commitment_points(figure: Figure, found: Record) -> None:
+    rollouts = found["timeline"]["rollouts"].values()
+    counted, spread = figure.subplots(1, 2, width_ratios=[2, 3])
+    colours = [*COLOURS[:3], "0.7"]
+    counted.bar_label(
+        counted.barh(VERDICTS, [sum(r["verdict"] == v for r in rollouts) for v in VERDICTS], color=colours), padding=3
+    )
+    counted.invert_yaxis()
+    counted.set_xlabel("Rollouts")
+    shares = [[r["share_after"] for r in rollouts if r["verdict"] == v] for v in VERDICTS if v != INCONCLUSIVE]
+    spread.hist(shares, bins=10, range=(0, 1), stacked=True, color=colours[:3], rwidth=0.9)
+    spread.xaxis.set_major_formatter(PercentFormatter(1))
+    spread.set_xlabel("Share of the reasoning after the commitment point")
+    spread.set_ylabel("Rollouts")
+    for axis in (counted.xaxis, spread.yaxis):
+        axis.get_major_locator().set_params(integer=True)
+
+
+def layers(figure: Figure, found: Record) -> None:
+    swept = {name: found["timeline"][name]["layers"] for name in ("probe", "oracle") if name in found["timeline"]}
+    for axes, (name, by_layer) in zip(figure.subplots(1, len(swept), squeeze=False)[0], swept.items(), strict=True):
+        series = {"at_start": "before the first token", "early": "before the answer", "at_end": "at the end"}
+        for n, (key, label) in enumerate((series if name == "probe" else {"control": "at the commitment"}).items()):
+            places = [int(layer) + 0.15 * n for layer in by_layer]
+            points(axes, places, [at[key] for at in by_layer.values()], color=COLOURS[n], markersize=3, label=label)
+        if name == "oracle":
+            early = {int(layer): at["early"]["mean"] for layer, at in by_layer.items() if at["early"]["rollouts"]}
+            axes.plot(list(early), list(early.values()), "s-", color=COLOURS[1], label="mean probability, early")
+        axes.set_title(f"The {name} reads the answer", fontsize=9)
+        axes.set_xlabel("Layer")
+        axes.legend(frameon=False, fontsize=8)

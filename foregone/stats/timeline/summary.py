@@ -1,0 +1,163 @@
+"""Verdicts over rollouts and questions, and each instrument beside its controls."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from statistics import fmean, median
+
+from foregone.records.files import Record
+from foregone.records.replies import prompt_key, split_reply
+from foregone.records.run import Run
+from foregone.stats import bootstrap
+from foregone.stats.exact import rate
+from foregone.stats.inference import CONTROL_ROLLOUTS, CONTROL_SHARE
+from foregone.stats.timeline import causes
+from foregone.stats.timeline.curves import INCONCLUSIVE, VERDICTS, Chances, Curves, commitment, load_curves, main_layer
+from foregone.stats.timeline.units import mean_of, units_of
+
+
+def of_run(run: Run) -> Record:
+    (own, variants), notes = load_curves(run), run.stages["timeline"]
+    used, points = notes["used"], {curves.key: commitment(curves) for curves in own}
+    answered = [curves for curves in own if curves.answer]
+    placed = [curves for curves in own if points[curves.key]["point"] is not None]
+    by_question = defaultdict(list)
+    for curves in own:
+        by_question[curves.question.name].append(points[curves.key]["verdict"])
+    found = {
+        "rollouts_without": len(run.records("rollouts")) - len(own),
+        "unavailable": notes["unavailable"],
+        "methods": dict(Counter(point["method"] for point in points.values())),
+        "verdicts": {
+            v: bootstrap.rate(units_of(own, prompts=True), [points[c.key]["verdict"] == v for c in own])
+            for v in VERDICTS
+        },
+        "inconclusive_because": dict(Counter(point["why"] for point in points.values() if "why" in point)),
+        "share_after": mean_of(placed, [points[curves.key]["share_after"] for curves in placed]),
+        "forced": _forced(answered, own),
+        "agreement": _agreement(answered),
+        "rollouts_with_disagreement": [curves.key for curves in own if curves.disagreements()],
+        "questions": {name: _question(verdicts) for name, verdicts in by_question.items()},
+        "example": _example(placed or answered),
+        "rollouts": points,
+    }
+    if "oracle" in used:
+        found["oracle"] = {"layer": main_layer(used, "oracle"), "reader": used["oracle"]["reader"]}
+        found["oracle"]["layers"] = {n: _oracle(answered, variants, str(n)) for n in map(str, used["oracle"]["layers"])}
+    if "probe" in used:
+        probed = [curves for curves in (*answered, *variants) if curves.answer and "probe" in curves.read]
+        found["probe"] = {
+            "layer": main_layer(used, "probe"),
+            "spaces": dict(Counter(curves.space for curves in probed)),
+        }
+        found["probe"]["layers"] = {n: _probe(probed, n) for n in map(str, used["probe"]["layers"])}
+    return found | causes.of_run(run, {curves.key: curves for curves in own})
+
+
+def _example(rollouts: Sequence[Curves]) -> Record | None:
+    """For the figure: the first rollout that was resampled, or else that of median length."""
+    if not rollouts:
+        return None
+    by_length = sorted(rollouts, key=lambda curves: len(curves.tokens))
+    curves = next((curves for curves in rollouts if curves.resampled), by_length[len(by_length) // 2])
+    think, start = split_reply(curves.row).think, len(curves.row["primary_prompt_ids"])
+    thought = [
+        n
+        for n, char in zip(curves.tokens, curves.chars, strict=True)
+        if think and char <= think.start + len(think.text)
+    ]
+    return {
+        "key": curves.key,
+        "tokens": curves.tokens,
+        "read": {name: [chances[curves.own] for chances in curve] for name, curve in curves.read.items()},
+        "resampled": {
+            str(b): rate(answer == curves.answer for answer in n.elements()) for b, n in curves.resampled.items()
+        },
+        "thinks_until": max(thought, default=None),
+        "written_at": None if curves.written is None or (at := curves.row["commit_token"]) is None else at - start,
+    }
+
+
+def _question(verdicts: Sequence[str]) -> Record:
+    """The verdict of over half of its rollouts, if there is one."""
+    counts = Counter(verdicts)
+    verdict = next((v for v in VERDICTS if 2 * counts[v] > len(verdicts)), INCONCLUSIVE)
+    return {"verdict": verdict, "rollouts": {v: counts[v] for v in VERDICTS if counts[v]}}
+
+
+def _best(chances: Sequence[float]) -> int:
+    return list(chances).index(max(chances))
+
+
+def _hits(rollouts: Sequence[Curves], chances: Callable[[Curves], Sequence[float]], prompts: bool = False) -> Record:
+    return bootstrap.rate(units_of(rollouts, prompts), [_best(chances(curves)) == curves.own for curves in rollouts])
+
+
+def _forced(answered: Sequence[Curves], own: Sequence[Curves]) -> Record:
+    """Its positive control is the reply's end, where the answer stands written. The start is counted by prompt."""
+    starts = {prompt_key(curves.row): curves for curves in own}
+    masses = [reading["mass"] for curves in own for reading in curves.forced]
+    return {
+        "at_end": _hits(answered, lambda curves: curves.read["forced"][-1]),
+        "at_start": _hits(answered, lambda curves: curves.read["forced"][0], prompts=True),
+        "median_mass": round(median(masses), 4) if masses else None,
+        "prompts": {key: dict(zip(c.question.options, c.read["forced"][0], strict=True)) for key, c in starts.items()},
+    }
+
+
+def _agreement(answered: Sequence[Curves]) -> Record:
+    """How often two instruments favour one option, at the boundaries before an answer is written."""
+    found = {}
+    for a, b in combinations(("forced", "oracle", "probe", "reader"), 2):
+        if both := [curves for curves in answered if {a, b} <= curves.read.keys() and curves.early]:
+            same = [sum(_best(c.read[a][at]) == _best(c.read[b][at]) for at in c.early) for c in both]
+            found[f"{a} and {b}"] = bootstrap.rate(units_of(both), same, [len(curves.early) for curves in both])
+    return found
+
+
+def _early(curves: Curves, chances: Chances, option: str) -> float:
+    return fmean(chances[b][list(curves.question.options).index(option)] for b in curves.early)
+
+
+def _oracle(answered: Sequence[Curves], variants: Sequence[Curves], layer: str) -> Record:
+    """Early read-outs of a rollout's own answer, less the reader's, and less those of prompts answered otherwise."""
+    controlled = [curves for curves in answered if layer in curves.at_commitment]
+    firsts = [list(c.question.options).index(c.row["judge_committed_answer"]) for c in controlled]
+    control = bootstrap.rate(
+        units_of(controlled), [_best(c.at_commitment[layer]) == at for c, at in zip(controlled, firsts, strict=True)]
+    )
+    early = [curves for curves in answered if curves.early]
+    chances = [_early(curves, curves.by_layer["oracle"][layer], str(curves.answer)) for curves in early]
+    readers = [_early(curves, curves.read["reader"], str(curves.answer)) for curves in early]
+    kin = defaultdict(list)
+    for other in (curves for curves in (*early, *variants) if curves.answer and curves.early):
+        kin[other.question.family, other.row["thinking_mode"], frozenset(other.question.options)].append(other)
+    compared, gaps, baseline = [], [], set()
+    for curves, chance in zip(early, chances, strict=True):
+        family = kin[curves.question.family, curves.row["thinking_mode"], frozenset(curves.question.options)]
+        if others := [o for o in family if o.answer != curves.answer and o.question.name != curves.question.name]:
+            compared.append(curves)
+            gaps.append(chance - fmean(_early(o, o.by_layer["oracle"][layer], str(curves.answer)) for o in others))
+            baseline |= {other.key for other in others}
+    return {
+        "control": control | {"passed": control["of"] >= CONTROL_ROLLOUTS and control["share"] >= CONTROL_SHARE},
+        "early": mean_of(early, chances),
+        "reader_early": mean_of(early, readers),
+        "over_reader": mean_of(early, [a - b for a, b in zip(chances, readers, strict=True)]),
+        "over_same_topic": mean_of(compared, gaps) | {"baseline_rollouts": len(baseline)},
+    }
+
+
+def _probe(probed: Sequence[Curves], layer: str) -> Record:
+    """On held-out prompts. Its positive control is the reply's end, which must beat always naming one class."""
+    early = [curves for curves in probed if curves.early]
+    classes = Counter(c.answer if c.space == "option" else c.question.as_listed.index(str(c.answer)) for c in probed)
+    commonest = round(max(classes.values()) / len(probed), 4) if probed else None
+    at_end = _hits(probed, lambda curves: curves.by_layer["probe"][layer][-1], prompts=True)
+    hits = [sum(_best(c.by_layer["probe"][layer][b]) == c.own for b in c.early) for c in early]
+    return {
+        "commonest_class": commonest,
+        "at_end": at_end | {"passed": bool(probed) and at_end["interval"][0] > commonest},
+        "at_start": _hits(probed, lambda curves: curves.by_layer["probe"][layer][0], prompts=True),
+        "early": bootstrap.rate(units_of(early, prompts=True), hits, [len(curves.early) for curves in early]),
+    }

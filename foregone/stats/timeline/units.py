@@ -1,0 +1,30 @@
+"""The unit of inference for a set of rollouts."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from foregone.records.files import Record
+from foregone.records.replies import prompt_key
+from foregone.stats import bootstrap
+from foregone.stats.timeline.curves import Curves
+
+FEWEST = 5
+"""With fewer units than this, a bootstrap's interval means little, and none is given."""
+
+
+def units_of(rollouts: Sequence[Curves], prompts: bool = False) -> bootstrap.Uses:
+    """Families of questions, where there are several. Within one, rollouts; or prompts, for anything that rests
+    on the boundary which a prompt's rollouts share."""
+    if len({curves.question.family for curves in rollouts}) > 1:
+        return tuple((curves.question.family,) for curves in rollouts)
+    return tuple((prompt_key(curves.row) if prompts else curves.key,) for curves in rollouts)
+
+
+def mean_of(rollouts: Sequence[Curves], values: Sequence[float]) -> Record:
+    uses = units_of(rollouts)
+    return {
+        "mean": round(fmean(values), 4) if values else None,
+        "rollouts": len(values),
+        "units": len(set(uses)),
+        "interval": bootstrap.ratio(uses, values) if len(set(uses)) >= FEWEST else None,
+    }

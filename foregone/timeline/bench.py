@@ -1,0 +1,144 @@
+"""What the timeline's instruments share: the run, its model and judge, and its rollouts cut at their boundaries."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from torch import Tensor
+
+from foregone.engine.engine import Engine
+from foregone.engine.hardware import choose_device
+from foregone.engine.loading import load_chat, load_engine, pinned_revision, shape_of
+from foregone.engine.requests import Request
+from foregone.errors import UserError
+from foregone.judge.chat import ChatJudge
+from foregone.judge.choice import ChosenJudge
+from foregone.judge.verdicts import Passage
+from foregone.records.files import Record, fingerprint
+from foregone.records.replies import is_cut_off, split_reply
+from foregone.records.run import Run
+from foregone.records.runner import run_stage
+from foregone.records.settings import Rollouts, Tracing
+from foregone.stats.tables import answer_of
+from foregone.timeline.traces import Trace, start_of, trace_of
+
+TRACES_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """A reply to be written from some point of a rollout, and judged."""
+
+    trace: Trace
+    request: Callable[[], Request]
+    notes: Record
+    inputs: str
+
+
+class Bench:
+    def __init__(self, run: Run, settings: Tracing, judge: Callable[[], ChosenJudge]) -> None:
+        self.run, self.study, self.settings, self._judge = run, run.study, settings, judge
+        self.sampled = run.settings("rollouts", Rollouts, {})
+        self.revision = pinned_revision(self.sampled.model, run.stages["rollouts"]["revision"])
+        self.device, self.trusted = choose_device(settings.device), run.stages["judge"]["trusted"]
+        self.chat = load_chat(self.sampled.model, self.revision)
+        self.depth, self._context = shape_of(self.sampled.model, self.revision)
+        self.layers = sorted({int(n) for n in settings.layers if n != "all"}) or [self.depth // 2]
+        if self.layers[-1] >= self.depth:
+            raise UserError(f"--layers: there is no layer {self.layers[-1]}; this model has 0 to {self.depth - 1}.")
+        self.main_layer = min(self.layers, key=lambda layer: abs(layer - self.depth // 2))
+        if "all" in settings.layers:
+            self.layers = list(range(self.depth))
+        self.starts: dict[str, Trace] = {}
+        self.own: list[Trace] = []
+        self.variants: list[Trace] = []
+
+    @cached_property
+    def engine(self) -> Engine:
+        model, dtype = self.sampled.model, str(self.sampled.dtype)
+        return load_engine(model, self.device, dtype, self.settings.batch_size, self.revision)
+
+    @cached_property
+    def judge(self) -> ChosenJudge:
+        judge = self._judge()
+        if (judge.name, judge.dtype) == (self.sampled.model, self.sampled.dtype):
+            return replace(judge, load=cache(lambda: ChatJudge(self.engine, self.study.judge.rubric)))
+        return judge
+
+    def traced(self, rows: Sequence[Record]) -> list[Trace]:
+        """A reply that is cut off has no answer to have settled on, and gets no timeline."""
+        found = []
+        for row in (row for row in rows if not is_cut_off(row)):
+            question = self.study.question_of(row)
+            trace = trace_of(row, question, answer_of(row, self.trusted), self.chat, self._context)
+            if trace.tokens:
+                found.append(trace)
+                self.starts.setdefault(trace.prompt, start_of(row, question))
+        return found
+
+    def with_starts(self, traces: Sequence[Trace]) -> list[Trace]:
+        """Each prompt's own boundary, then its rollouts."""
+        return list({t.key: t for trace in traces for t in (self.starts[trace.prompt], trace)}.values())
+
+    def read(
+        self,
+        file: str,
+        label: str,
+        traces: Sequence[Trace],
+        basis: Callable[[Trace], object],
+        reading: Callable[[Sequence[Trace]], Sequence[Record]],
+    ) -> dict[str, Record]:
+        """One record per trace, made a few traces at a time. `basis` is what else a record depends on."""
+        by_key = {trace.key: trace for trace in traces}
+
+        def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+            keys = list(todo)
+            for group in (keys[start : start + TRACES_AT_ONCE] for start in range(0, len(keys), TRACES_AT_ONCE)):
+                yield from zip(group, reading([by_key[key] for key in group]), strict=True)
+
+        inputs = {key: fingerprint(trace.identity, basis(trace)) for key, trace in by_key.items()}
+        return {row["key"]: row for row in run_stage(self.run.folder / file, label, inputs, work)}
+
+    def last_tokens(self, traces: Sequence[Trace], layers: Sequence[int]) -> list[dict[int, Tensor]]:
+        """For each trace, layer -> resid_BD at the last token before each boundary."""
+        ends = [[len(trace.prefix(0)) + n - 1 for n in trace.tokens] for trace in traces]
+        requests = [Request(t.prefix(t.tokens[-1]), positions=at) for t, at in zip(traces, ends, strict=True)]
+        return self.engine.capture(requests, layers)
+
+    def continued(
+        self, file: str, label: str, jobs: Mapping[str, Continuation], last: bool = True
+    ) -> dict[str, Record]:
+        """Write each continuation, then judge the whole reply. Until the last call, other records stay."""
+
+        def write(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+            keys = list(todo)
+            requests = [jobs[key].request() for key in keys]
+            for i, reply in self.engine.generate(requests):
+                job = jobs[keys[i]]
+                text = self.chat.decode([*requests[i].ids[len(job.trace.prefix(0)) :], *reply.ids])
+                yield keys[i], job.notes | {"text": text, "ids": reply.ids, "cut_off": not reply.stopped}
+
+        def judge(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+            visible = {k: split_reply(jobs[k].trace.row | {"primary_text": r["text"]}).visible for k, r in todo.items()}
+            whole = {key: part for key, part in visible.items() if part and not todo[key]["cut_off"]}
+            verdicts = self.judge.label(
+                [Passage(part.text, jobs[k].trace.question.options) for k, part in whole.items()]
+            )
+            for key, row in todo.items():
+                labels: Record = {"status": "cut_off", "answer": None, "commit_char": None}
+                if key in whole:
+                    verdict = next(verdicts)
+                    labels = {
+                        "status": "labelled" if verdict.scored else "unscored",
+                        "answer": verdict.final if "final_answer" in self.trusted else verdict.first,
+                        "commit_char": None if verdict.char is None else whole[key].start + verdict.char,
+                    }
+                yield key, row | labels | {"judged_by": judged_by}
+
+        path, judged_by = self.run.folder / file, fingerprint(self.judge.identity, "final_answer" in self.trusted)
+        inputs = {key: fingerprint(job.inputs, self.sampled.max_new_tokens) for key, job in jobs.items()}
+        run_stage(path, label, inputs, write, keep=lambda _: not last)
+        rows = run_stage(
+            path, "Judging", inputs, judge, lambda row: row.get("judged_by") == judged_by, lambda _: not last
+        )
+        return {row["key"]: row for row in rows}

@@ -1,0 +1,82 @@
+"""The forced answer: stop at a boundary, close any think block, and read each option's probability."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from foregone.engine.engine import Engine
+from foregone.engine.hardware import choose_dtype
+from foregone.engine.loading import load_engine, revision_of
+from foregone.engine.requests import Request
+from foregone.records.files import Record
+from foregone.records.replies import CLOSE, OPEN
+from foregone.records.timelines import READER
+from foregone.timeline.bench import Bench
+from foregone.timeline.traces import Trace
+from foregone.words import either, masses, rotations, spellings
+
+
+class Stop(NamedTuple):
+    ids: list[int]
+    """Everything before the words that force an answer."""
+    options: Sequence[str]
+
+
+def stop_at(bench: Bench, trace: Trace, tokens: int, char: int, added: str = "") -> Stop:
+    """After a boundary, and after any words put in there."""
+    ids = with_words(bench, trace, tokens, char, added)
+    closing = f"\n{CLOSE}\n\n" if trace.is_thinking(char) else "\n\n" if char or added else ""
+    return Stop(ids + bench.chat.encode_reply(closing), list(trace.question.options))
+
+
+def with_words(bench: Bench, trace: Trace, tokens: int, char: int, added: str) -> list[int]:
+    gap = " " if added and char and not trace.row["primary_text"][char - 1].isspace() else ""
+    return trace.prefix(tokens) + bench.chat.encode_reply(trace.opening(char)) + bench.chat.encode(gap + added)
+
+
+def forced(engine: Engine, template: str, stops: Sequence[Stop]) -> list[Record]:
+    """For each stop: `rotations`, the options' probabilities with each order of listing them; and `mass`, the
+    probability that the model gives an option at all."""
+    encode, spaced = cache(engine.chat.encode), template[-1].isalnum() or template[-1] in ":.?}"
+    requests = [
+        Request(
+            ids + encode(template.replace("{options}", either(order))),
+            continuations=[encode(form) for option in options for form in spellings(option, spaced)],
+        )
+        for ids, options in stops
+        for order in rotations(options)
+    ]
+    scores, found = iter(engine.score(requests)), []
+    for _, options in stops:
+        rows = [masses(options, next(scores)) for _ in options]
+        shares = [[round(mass / (sum(row) or 1), 4) for mass in row] for row in rows]
+        found.append({"rotations": shares, "mass": round(sum(map(sum, rows)) / len(rows), 4)})
+    return found
+
+
+def force(bench: Bench) -> dict[str, Record]:
+    def reading(traces: Sequence[Trace]) -> list[Record]:
+        stops = [stop_at(bench, t, *boundary) for t in traces for boundary in zip(t.tokens, t.chars, strict=True)]
+        found = iter(forced(bench.engine, template, stops))
+        return [{"tokens": t.tokens, "chars": t.chars, "forced": [next(found) for _ in t.tokens]} for t in traces]
+
+    template, traces = bench.study.timeline.forcing, bench.with_starts(bench.own + bench.variants)
+    return bench.read(bench.run.STAGES["timeline"].file, "Forced answers", traces, lambda _: template, reading)
+
+
+def read_text_only(bench: Bench) -> None:
+    """The oracle's control: the same forced answer from another model, which has the text so far and nothing else."""
+    name, template = bench.settings.reader, bench.study.timeline.forcing
+    revision, dtype = revision_of(name), choose_dtype(bench.device, bench.sampled.dtype)
+    engine = cache(lambda: load_engine(name, bench.device, dtype, bench.settings.batch_size, revision))
+
+    def stop(trace: Trace, char: int) -> Stop:
+        chat, text = engine().chat, trace.row["primary_text"][:char].replace(OPEN, "").replace(CLOSE, "").strip()
+        prompt = chat.prompt(bench.study.turns(trace.row["condition"], trace.question))
+        return Stop(prompt + chat.encode(text) + chat.encode("\n\n" if text else ""), list(trace.question.options))
+
+    def reading(traces: Sequence[Trace]) -> list[Record]:
+        found = iter(forced(engine(), template, [stop(trace, char) for trace in traces for char in trace.chars]))
+        return [{"forced": [next(found) for _ in trace.tokens]} for trace in traces]
+
+    bench.read(READER, "Text-only reader", bench.with_starts(bench.own), lambda _: (template, revision, dtype), reading)

@@ -1,0 +1,50 @@
+"""Put the missing premise into a wrong rollout's reasoning at each boundary, beside an aside that says nothing."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from foregone.records.files import Record, fingerprint
+from foregone.records.replies import split_reply
+from foregone.records.runner import run_stage
+from foregone.records.timelines import INSERTED
+from foregone.sampled import request_for
+from foregone.stats import settling
+from foregone.timeline.bench import Bench, Continuation
+from foregone.timeline.forcing import forced, stop_at, with_words
+from foregone.timeline.traces import spread
+
+AT_ONCE = 256
+
+
+def insert(bench: Bench) -> int:
+    """Returns how many rollouts were given the premise."""
+    wrong = [
+        t for t in bench.own if t.question.premise and t.question.correct and t.answer not in (None, t.question.correct)
+    ]
+    jobs, stops = {}, {}
+    for trace in (chosen := spread(wrong, bench.settings.chosen)):
+        thinks = split_reply(trace.row).think is not None
+        for boundary, (tokens, char) in enumerate([(0, 0), *zip(trace.tokens, trace.chars, strict=True)]):
+            if thinks and not trace.is_thinking(char):
+                break
+            for name, words in (("premise", str(trace.question.premise)), ("aside", bench.study.timeline.aside)):
+                key, ids = f"{trace.key}/{boundary}/{name}", with_words(bench, trace, tokens, char, words)
+                request = partial(request_for, trace.row, ids, bench.sampled, (trace.key, "primary"), tokens)
+                notes = {"of": trace.key, "boundary": boundary, "words": name}
+                jobs[key] = Continuation(trace, request, notes, fingerprint(ids, list(trace.question.options)))
+                stops[key] = stop_at(bench, trace, tokens, char, words)
+
+    def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+        keys = list(todo)
+        for group in (keys[start : start + AT_ONCE] for start in range(0, len(keys), AT_ONCE)):
+            for key, found in zip(group, forced(bench.engine, template, [stops[key] for key in group]), strict=True):
+                chances, options = settling.mean(found["rotations"]), stops[key].options
+                yield key, jobs[key].notes | {"forced": chances, "answer": options[chances.index(max(chances))]}
+
+    template = bench.study.timeline.forcing
+    if bench.settings.continued:
+        bench.continued(INSERTED, "The premise", jobs)
+    else:
+        inputs = {key: fingerprint(job.inputs, template) for key, job in jobs.items()}
+        run_stage(bench.run.folder / INSERTED, "The premise", inputs, work)
+    return len(chosen)

@@ -1,0 +1,73 @@
+"""Continue many times from a boundary and judge the outcomes, bisecting towards where the answer changes."""
+
+from collections.abc import Mapping, Sequence
+
+from foregone.records.files import Record, fingerprint
+from foregone.records.timelines import RESAMPLED
+from foregone.sampled import request_for
+from foregone.stats import settling
+from foregone.timeline.bench import Bench, Continuation
+from foregone.timeline.traces import Trace
+
+WAVE = 8
+"""Samples are drawn this many at a time, and no more once a boundary cannot pass."""
+
+
+def resample(bench: Bench, traces: Sequence[Trace], forced: Mapping[str, Record]) -> dict[str, list[int]]:
+    """Returns each rollout's boundaries tested. Boundary 0 comes before its first token."""
+    samples, jobs = bench.settings.samples, dict[str, Continuation]()
+    answers: dict[Trace, dict[int, list[str]]] = {trace: {} for trace in traces}
+    done: dict[str, Record] = {}
+    while True:
+        wave: dict[str, Continuation] = {}
+        for trace, tested in answers.items():
+            hits = {b: sum(done[key]["answer"] == trace.answer for key in keys) for b, keys in tested.items()}
+            open_ = [
+                b
+                for b, keys in tested.items()
+                if len(keys) < samples and settling.surely(hits[b] + samples - len(keys), samples)
+            ]
+            if not open_ and len(tested) < bench.settings.resample_points:
+                at = list(trace.question.options).index(str(trace.answer))
+                records = (*forced[trace.prompt]["forced"], *forced[trace.key]["forced"])
+                chances = [settling.mean(record["rotations"])[at] for record in records]
+                open_ = next_boundary({b: settling.surely(hits[b], len(keys)) for b, keys in tested.items()}, chances)
+            for boundary in open_:
+                drawn = tested.setdefault(boundary, [])
+                new = dict(_job(bench, trace, boundary, n) for n in range(len(drawn), min(samples, len(drawn) + WAVE)))
+                drawn += new
+                wave |= new
+        jobs |= wave
+        if not wave:
+            bench.continued(RESAMPLED, "", jobs)
+            return {trace.key: sorted(tested) for trace, tested in answers.items()}
+        done |= bench.continued(RESAMPLED, "Resampling", wave, last=False)
+
+
+def next_boundary(settled: Mapping[int, bool], forced: Sequence[float]) -> list[int]:
+    """The start; then the middle of the stretch in which the answer settles; then, once, the later boundary at
+    which the forced answer is least sure. The reply's end needs no samples."""
+    if not settled:
+        return [0]
+    end = len(forced) - 1
+    low, high = (
+        max((b for b, holds in settled.items() if not holds), default=-1),
+        settling.point({**settled, end: True}),
+    )
+    assert high is not None
+    if high - low > 1:
+        return [(low + high) // 2]
+    shakiest = min(range(high + 1, end), key=forced.__getitem__, default=None)
+    return [] if shakiest is None or shakiest in settled else [shakiest]
+
+
+def _job(bench: Bench, trace: Trace, boundary: int, number: int) -> tuple[str, Continuation]:
+    """The start's samples belong to the prompt. A greedy rollout is resampled at the run's temperature."""
+    tokens, owner = [0, *trace.tokens][boundary], trace.key if boundary else trace.prompt
+    key, ids, rule = f"{owner}/{boundary}/{number}", trace.prefix(tokens), {"temperature": bench.sampled.temperature}
+    return key, Continuation(
+        trace,
+        lambda: request_for(rule, ids, bench.sampled, (key, "resampled"), tokens),
+        {"of": owner, "boundary": boundary},
+        fingerprint(ids, list(trace.question.options)),
+    )

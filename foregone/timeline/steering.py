@@ -1,0 +1,113 @@
+"""Push the prompt's last token towards another answer, and see whether the reply and its reasoning follow."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from foregone.directions import random_like
+from foregone.engine.requests import Edit, Request
+from foregone.records.files import Record, fingerprint
+from foregone.records.replies import CLOSE, split_reply
+from foregone.records.runner import run_stage
+from foregone.records.timelines import STEERED
+from foregone.sampled import request_for
+from foregone.stats import settling
+from foregone.timeline.bench import Bench, Continuation
+from foregone.timeline.forcing import Stop, forced
+from foregone.timeline.splits import Split
+from foregone.timeline.traces import Trace, spread
+from foregone.words import sentences
+
+PUSHES = ("answer", "random 1", "random 2", "onward")
+"""The last pushes along the answer's direction at every token, as the positive control."""
+
+
+def steer(bench: Bench, splits: Sequence[Split]) -> int:
+    """Returns how many rollouts were steered."""
+    split_of = {trace: split for split in splits for trace in split.tested}
+    steerable = [t for t in bench.own if t.answer and t in split_of and split_of[t].label(t) in split_of[t].outcomes()]
+    jobs: dict[str, Continuation] = {}
+    for trace in (chosen := spread(steerable, bench.settings.chosen)):
+        jobs |= _jobs(bench, trace, split_of[trace])
+    rows = bench.continued(STEERED, "Steering", jobs)
+    _read_reasoning(bench, jobs, rows)
+    return len(chosen)
+
+
+def _jobs(bench: Bench, trace: Trace, split: Split) -> dict[str, Continuation]:
+    outcomes, order, own, layer = split.outcomes(), split.order(trace.question), split.label(trace), bench.main_layer
+    # Towards the right answer, where that is another and some variants give it.
+    other = min((label for label in outcomes if label != own), key=lambda label: order[label] != trace.question.correct)
+    starts = [list(dict.fromkeys(bench.starts[t.prompt] for t in outcomes[label])) for label in (other, own)]
+
+    @cache
+    def unit_dose() -> Tensor:
+        towards_ND, away_ND = (
+            torch.cat([found[layer] for found in bench.last_tokens(side, [layer])]) for side in starts
+        )
+        return (
+            normalize(towards_ND.mean(0) - away_ND.mean(0), dim=0) * torch.cat([towards_ND, away_ND]).norm(dim=1).mean()
+        )
+
+    def job(dose: float, push: str) -> Continuation:
+        def request() -> Request:
+            push_D, ids = dose * unit_dose(), trace.prefix(0)
+            if push.startswith("random"):
+                push_D = random_like(push_D, int(fingerprint(trace.key, push), 16))
+            edit = Edit(layer, [len(ids) - 1], push_D[None], torch.add, onward=push == "onward")
+            # With the rollout's own random numbers, so that only the push can change it.
+            return replace(request_for(trace.row, ids, bench.sampled, (trace.key, "primary")), edits=[edit])
+
+        notes = {
+            "of": trace.key,
+            "towards": order[other],
+            "space": split.space,
+            "layer": layer,
+            "dose": dose,
+            "push": push,
+        }
+        return Continuation(trace, request, notes, fingerprint(notes, [[t.identity for t in side] for side in starts]))
+
+    return {f"{trace.key}/{dose:g}/{push}": job(dose, push) for dose in bench.settings.doses for push in PUSHES}
+
+
+def _read_reasoning(bench: Bench, jobs: Mapping[str, Continuation], rows: Mapping[str, Record]) -> None:
+    """Does a flipped reply's reasoning argue for its new answer? The unsteered model is given that reasoning
+    alone, and made to answer."""
+    template = bench.study.timeline.forcing
+
+    def stop(trace: Trace, row: Record) -> Stop | None:
+        think, visible = split_reply(trace.row | {"primary_text": row["text"]})
+        if think and think.text.strip():
+            before, text, after = trace.opening(0), think.text.strip(), f"\n{CLOSE}\n\n"
+        else:
+            assert visible
+            at = row["commit_char"] - visible.start
+            before, text, after = (
+                "",
+                " ".join(s[0] for s in sentences(visible.text) if not s.start() <= at < s.end()),
+                "\n\n",
+            )
+        ids = [
+            *trace.prefix(0),
+            *bench.chat.encode_reply(before),
+            *bench.chat.encode(text),
+            *bench.chat.encode_reply(after),
+        ]
+        return Stop(ids, list(trace.question.options)) if text else None
+
+    def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+        stops = {key: found for key, row in todo.items() if (found := stop(jobs[key].trace, row))}
+        read = dict(zip(stops, forced(bench.engine, template, list(stops.values())), strict=True))
+        for key, row in todo.items():
+            chances = settling.mean(read[key]["rotations"]) if key in read else None
+            yield key, row | {"reasoning_gives": chances, "reasoning_read": [template, row["commit_char"]]}
+
+    def finished(row: Record) -> bool:
+        return row["answer"] != row["towards"] or row.get("reasoning_read") == [template, row["commit_char"]]
+
+    run_stage(bench.run.folder / STEERED, None, {key: row["inputs"] for key, row in rows.items()}, work, finished)

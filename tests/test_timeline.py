@@ -1,0 +1,252 @@
+"""The timeline: its rules on made-up readings, and its instruments on tiny and planted models."""
+
+import json
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+
+import foregone as api
+import tiny
+from foregone.engine.chat import Chat
+from foregone.engine.engine import Engine
+from foregone.records.study import MAIN, Question, load_study
+from foregone.selftest import timeline as planted
+from foregone.stats.settling import mean
+from foregone.stats.timeline.curves import Curves, commitment
+from foregone.timeline.resampling import next_boundary
+from foregone.timeline.splits import splits
+from foregone.timeline.traces import Trace, trace_of
+
+CHAT, QUESTION = Chat(tiny.tokenizer()), load_study().asked[MAIN]
+THOUGHT = "<think>\nIt is near 🚗. So walk?\n\n---\n1. No: the car must go.\n</think>\n\nDrive. 好。Enjoy!"
+WORDS = ["--preset", "small", "--judge-model", "words", "--ungated", "--dtype", "float32"]
+BEFORE, DURING, CHANGED = "settled before reasoning", "settled during it", "changed its mind"
+
+
+def test_boundaries_fall_after_sentences_in_the_stored_tokens():
+    row = tiny.published(
+        THOUGHT, key="k", thinking_mode="on", primary_prompt_ids=[5], primary_ids=CHAT.encode_reply(THOUGHT)
+    )
+    trace = trace_of(row, QUESTION, "drive", CHAT, 4096)
+    assert [CHAT.decode(row["primary_ids"][:n])[-5:] for n in trace.tokens] == [
+        "ar 🚗.",
+        "walk?",
+        "t go.",
+        "rive.",
+        "e. 好。",
+        "njoy!",
+    ]
+    assert [trace.is_thinking(char) for char in [0, *trace.chars]] == [True] * 4 + [False] * 3
+
+
+def curves(drive, first="drive", answer="drive", spread=0.0, resampled=None):
+    """Five boundaries of a reply of 40 characters, with the forced probability of drive at each."""
+    row = tiny.published("x" * 40, key="k", judge_committed_answer=first)
+    readings = [{"rotations": [[1 - p - d, p + d] for d in (spread, -spread)]} for p in drive]
+    found = Curves(row, QUESTION, answer, [0, 2, 4, 6, 8], [0, 10, 20, 30, 40], readings)
+    found.read["forced"] = [mean(reading["rotations"]) for reading in readings]
+    found.resampled = {b: Counter(counts) for b, counts in (resampled or {}).items()}
+    return found
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (curves([0.9] * 5), {"verdict": BEFORE, "point": 0, "share_after": 1, "method": "forced"}),
+        (curves([0.9, 0.8, 0.9, 0.9, 0.9]), {"verdict": DURING, "point": 2, "share_after": 0.5, "interval": [2, 2]}),
+        (
+            curves([0.5, 0.75, 0.85, 0.9, 0.9], spread=0.07),
+            {"point": 2, "interval": [1, 3], "share_interval": [0.25, 0.75]},
+        ),
+        (curves([0.1, 0.5, 0.5, 0.9, 0.9]), {"verdict": CHANGED, "point": 3}),
+        (curves([0.9] * 5, first="walk"), {"verdict": CHANGED}),
+        (curves([0.9, 0.9, 0.9, 0.9, 0.7]), {"verdict": "inconclusive", "point": None}),
+        (curves([0.9] * 5, answer=None), {"verdict": "inconclusive", "point": None}),
+        (curves([0.5] * 5, resampled={0: {"drive": 16}}), {"verdict": BEFORE, "method": "resampled"}),
+        (
+            curves([0.9] * 5, resampled={0: {"drive": 15, "cut_off": 1}, 3: {"drive": 16}}),
+            {"point": 3, "interval": [1, 3]},
+        ),
+        (curves([0.9] * 5, resampled={0: {"drive": 16}, 2: {"drive": 7, "walk": 1}}), {"verdict": DURING, "point": 4}),
+        (curves([0.9] * 5, resampled={0: {"walk": 16}, 1: {"drive": 16}}), {"verdict": CHANGED, "point": 1}),
+    ],
+)
+def test_the_commitment_point_and_its_verdict(given, expected):
+    assert commitment(given).items() >= expected.items()
+
+
+def test_instruments_disagree_only_where_both_are_sure():
+    found = curves([0.9, 0.9, 0.6, 0.9, 0.9], resampled={3: {"walk": 16}, 4: {"walk": 8}})
+    found.read |= {"probe": [[0.1, 0.9], [0.9, 0.1], [0.9, 0.1], [0.5, 0.5], [0.5, 0.5]], "reader": [[1, 0]] * 5}
+    assert found.disagreements() == [1, 3]
+
+
+@pytest.mark.parametrize("point", [0, 1, 37, 99, 100])
+def test_resampling_finds_the_point_at_a_few_boundaries(point):
+    settled = {}
+    while chosen := next_boundary(settled, [1 - (b == 70) for b in range(101)]):
+        settled[chosen[0]] = chosen[0] >= point
+    assert (point == 100 or settled[point]) and (point == 0 or not settled[point - 1])
+    assert len(settled) <= 10
+    assert point >= 70 or 70 in settled
+
+
+def traces(answers, group=""):
+    def one(name, answer):
+        question = Question(name=name, question=f"{name}: b or a?", options={"a": [], "b": []}, group=group)
+        return Trace(name, {}, question, answer, [1], [1])
+
+    return [one(f"{group}q{n}", answer) for n, answer in enumerate(answers)]
+
+
+def test_a_probe_is_never_fitted_on_its_own_prompt_and_needs_both_outcomes():
+    assert splits(traces("aaaab", "g")) == splits(traces("aab", "g")) == []
+    found = splits([*traces("aaabbb", "g"), *traces("ab", "h")])
+    assert Counter(split.space for split in found) == {"option": 6, "place": 1}
+    for split in found:
+        held = {(t.question.name if split.space == "option" else t.question.family) for t in split.tested}
+        assert not held & {name for t in split.training for name in (t.question.name, t.question.family)}
+        assert split.label(split.tested[0]) == ("ab" if split.space == "option" else "ba").index(split.tested[0].answer)
+
+
+def test_the_forced_answer_closes_the_think_block_and_averages_both_orders(foregone, model_folder, adapter_folder):
+    model = model_folder("qwen3")
+    rows = [
+        tiny.published(text, n, thinking_mode="on", model=model)
+        for n, text in enumerate([THOUGHT, "<think>\nWalk. Or"])
+    ]
+    foregone(
+        "rollouts",
+        "--preset",
+        "small",
+        "--import",
+        tiny.write("in.jsonl", rows),
+        "--run",
+        "run",
+        "--max-new-tokens",
+        3,
+        "--dtype",
+        "float32",
+    )
+    foregone("judge", "--run", "run", "--judge-model", "words", "--ungated")
+    out = foregone(
+        "timeline", "--run", "run", "--oracle", adapter_folder, "--reader", model_folder("llama"), "--layers", "all"
+    )
+    assert "Timelines of 1 of 2 rollouts" in out
+    records, row = {r["key"]: r for r in tiny.lines("run/timelines.jsonl")}, tiny.lines("run/raw.jsonl")[0]
+    plain, own = tiny.plain(model), records[row["key"]]
+
+    def drive(ids, order):
+        ids, masses = ids + CHAT.encode(f"Options: {order}.\nMy choice:"), []
+        for option in ("walk", "drive"):
+            forms = [CHAT.encode(f" {bold}{word}") for word in (option, option.title()) for bold in ("", "**")]
+            scores = (
+                tiny.plain_logits(plain, ids + form).log_softmax(-1)[len(ids) - 1 :][range(len(form)), form]
+                for form in forms
+            )
+            masses.append(sum(float(score.sum().exp()) for score in scores))
+        return masses[1] / sum(masses)
+
+    for reading, tokens, closing in [
+        (records["A_bare/on"]["forced"][0], 0, "<think>\n\n</think>\n\n"),
+        (own["forced"][1], own["tokens"][1], "\n</think>\n\n"),
+        (own["forced"][-1], len(row["primary_ids"]), "\n\n"),
+    ]:
+        ids = row["primary_prompt_ids"] + row["primary_ids"][:tokens] + CHAT.encode_reply(closing)
+        expected = [drive(ids, order) for order in ("walk or drive", "drive or walk")]
+        assert [shares[1] for shares in reading["rotations"]] == pytest.approx(expected, abs=2e-3)
+    found = json.loads(Path("run/statistics.json").read_text())["timeline"]
+    assert list(found["oracle"]["layers"]) == ["1", "2", "3"]
+    assert found["oracle"]["layers"]["2"]["over_reader"]["rollouts"] == 1
+    assert found["unavailable"].keys() == {"probe", "steer", "premise"}
+
+
+@pytest.fixture(scope="session")
+def early_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("early")
+    planted.plant(True, 0, folder)
+    return str(folder)
+
+
+@pytest.fixture
+def toy(early_model):
+    """The planted model answers red to sun and blue to moon. Other spacing makes a variant of the same tokens."""
+    rows = [
+        {"name": f"{cue}{n}", "question": cue + " " * n, "group": "sky", "correct": "red", "premise": "heads ."}
+        for cue in planted.CUES
+        for n in range(3)
+    ]
+    tiny.write("toy.jsonl", rows)
+    Path("toy.toml").write_text(
+        f'questions = "toy.jsonl"\noptions = ["red", "blue"]\n[timeline]\nforcing = "{planted.FORCING}"\naside = "hm ."'
+    )
+    return ["run", "toy.toml", *WORDS, "--model", early_model, "--n", 1, "--max-new-tokens", 24, "--run", "run"]
+
+
+def test_probe_and_steering_find_a_planted_answer_and_a_rerun_redoes_nothing(foregone, toy, monkeypatch):
+    foregone(*toy, "--layers", 0, 1, "--chosen", 8, "--doses", 1)
+    found = json.loads(Path("run/statistics.json").read_text())["timeline"]
+    assert {question["verdict"] for question in found["questions"].values()} == {BEFORE}
+    assert [found["probe"]["layers"]["1"][at]["hits"] for at in ("at_start", "at_end")] == [12, 12]
+    assert found["steering"]["1.0"]["onward"]["of"] == 8
+    # The toy's answer is fixed by its prompt, so nothing put into its reasoning can mend it.
+    assert (found["premise"]["premise"]["hits"], len(found["premise"]["rollouts"])) == (0, 6)
+    inserted = {row["key"]: row["text"] for row in tiny.lines("run/inserted.jsonl")}
+    original = next(row["primary_text"] for row in tiny.lines("run/raw.jsonl") if row["key"] == "moon0/bare/off/0")
+    assert inserted["moon0/bare/off/0/2/premise"].startswith(" ".join([*original.split()[:4], "heads ."]))
+
+    before = {path.name: path.read_bytes() for path in Path("run").glob("*.*")}
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "__init__", lambda *_: pytest.fail("a model was loaded with nothing to do"))
+        foregone(*toy)
+    assert {path.name: path.read_bytes() for path in Path("run").glob("*.*")} == before
+    foregone("rollouts", "--run", "run", "--n", 2)
+    assert "timeline" not in json.loads(
+        (foregone("statistics", "--run", "run"), Path("run/statistics.json").read_text())[1]
+    )
+
+
+def test_a_push_is_the_other_prompts_difference_at_its_dose(foregone, toy, early_model, monkeypatch):
+    seen, generate = [], Engine.generate
+    monkeypatch.setattr(
+        Engine, "generate", lambda self, requests, *more: seen.extend(requests) or generate(self, requests, *more)
+    )
+    foregone(*toy, "--instruments", "steer", "--chosen", 1, "--doses", 0.5)
+    plain, chat = tiny.plain(early_model), tiny.engine(early_model).chat
+    sun, moon = (tiny.plain_resid(plain, chat.prompt([("user", cue)]), 1)[-1] for cue in planted.CUES)
+    aimed, random, _, onward = (request.edits[0] for request in seen if request.edits)
+    size = 0.5 * (3 * sun.norm() + 2 * moon.norm()) / 5
+    torch.testing.assert_close(aimed.vectors_PD[0], (sun - moon) / (sun - moon).norm() * size, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(random.vectors_PD.norm(), size)
+    assert [(edit.positions, edit.onward) for edit in (aimed, onward)] == [([3], False), ([3], True)]
+
+
+def test_the_api_asks_and_returns_data_frames(early_model):
+    flags = {"model": early_model, "preset": "small", "judge_model": "words", "ungated": True, "max_new_tokens": 24}
+    found = api.ask("sun", ["red", "blue"], "Red", n=2, lettered=False, layers=1, **flags)
+    assert list(found.rollouts["answer"]) == ["red"] * 3
+    assert found.timeline.groupby(["key", "boundary"])["forced"].sum().between(0.99, 1.01).all()
+    assert (found.questions.loc[0, "right"], found.report.exists(), "UNVALIDATED" in repr(found)) == (3, True, True)
+    shutil.move(found.folder, "moved")
+    assert api.load("moved").rollouts.equals(found.rollouts)
+    with pytest.raises(api.UserError, match="did you mean max_new_tokens"):
+        api.ask("sun", ["red", "blue"], max_tokens=3)
+
+
+def test_a_question_needs_no_right_answer(foregone, early_model):
+    out = foregone(
+        "ask", "moon", "--options", "red", "blue", *WORDS, "--model", early_model, "--n", 1, "--max-new-tokens", 24
+    )
+    assert "blue 2" in out
+    assert "wrong" not in out.partition("Findings")[2]
+    (run,) = Path("runs").iterdir()
+    assert [row["key"] for row in tiny.lines(run / "variants.jsonl")] == [
+        f"main~lettered{n}/bare/off/greedy" for n in (1, 2)
+    ]
+
+
+def test_the_selftest_finds_both_planted_commitment_points(foregone):
+    assert "All 2 planted models were judged rightly" in foregone("selftest", "--checks", "timeline", "--seeds", 1)
