@@ -51,6 +51,7 @@ def test_a_table_of_questions_takes_its_defaults_and_forms_from_the_study():
 @pytest.mark.parametrize(
     "saved",
     [
+        CSV.replace("twin_of", "twin_of,remarks").replace("Walk,a", "Walk,A,mine"),
         "\ufeff" + CSV.replace("\n", "\r\n"),
         CSV.replace(",", ";").replace("Tea;", "Tea,"),
         CSV.replace(",", "\t").replace("Tea\t", "Tea,"),
@@ -66,9 +67,9 @@ def test_a_table_as_spreadsheets_save_it_is_the_same(saved):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("correct,", "corect,", r"line 3: corect: unknown key .did you mean correct"),
+        ("correct,", "corect,", r"line 3: unknown key 'corect' .did you mean correct"),
         ("Walk,a", "fly,a", "line 4: correct: 'fly' is not one of walk, drive"),
-        ("Walk,a", "walk,c", "twin_of in b is 'c'"),
+        ("Walk,a", "walk,c", "line 4: twin_of: 'c' is not one of a, b"),
         ("\nb,", "\na,", "two questions are called 'a'"),
         ("Walk or drive?", "Walk, or, drive?", "line 4 has a cell under no column"),
         ("walk|drive", "walk|walk", "line 4: an option is listed twice"),

@@ -129,5 +129,6 @@ def one_of(name: str, known: Collection[str], what: str) -> str:
     """The known name that a person means by `name`, whatever its case."""
     matches = [name] if name in known else [k for k in known if k.casefold() == name.strip().casefold()]
     if len(matches) != 1:
-        raise UserError(f"{what}: {name!r} is not one of {', '.join(known)}{did_you_mean(name, known)}.")
+        listed = ", ".join(known) if len(known) <= 30 else f"the {len(known)} there are"
+        raise UserError(f"{what}: {name!r} is not one of {listed}{did_you_mean(name, known)}.")
     return matches[0]

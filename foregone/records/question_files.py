@@ -3,24 +3,33 @@
 import csv
 import io
 from collections.abc import Collection, Iterator
+from functools import cache
 from pathlib import Path
 
 from foregone.errors import UserError
-from foregone.records.files import Record, read_lines, read_text
+from foregone.records.files import Record, read_lines, read_text, refuse_near_misses
 
 LISTS = ("options", "variants")
 """In a CSV file, their items are parted by |."""
 
 
 def read_questions(path: Path, keys: Collection[str]) -> Iterator[tuple[str, Record]]:
-    """Yield (file and line, row). An empty value is one that is not given."""
+    """Yield (file and line, row). An empty value is one that is not given, and other columns are the user's own."""
     if path.suffix.lower() not in (".csv", ".tsv", ".jsonl"):
         raise UserError(f"{path}: a file of questions is CSV or JSON Lines, named .csv or .jsonl.")
     rows = list(read_lines(path) if path.suffix.lower() == ".jsonl" else _read_csv(path))
     if not rows:
         raise UserError(f"{path} holds no questions.")
     for where, row in rows:
-        yield where, {key: value for key, value in row.items() if value not in ("", None) or key not in keys}
+        refuse_near_misses(row, keys, where)
+        yield where, {key: value for key, value in row.items() if key in keys and value not in ("", None)}
+    if unused := sorted({key for _, row in rows for key in row} - set(keys)):
+        _say_once(f"These columns of {path} are not used: {', '.join(unused)}")
+
+
+@cache
+def _say_once(text: str) -> None:
+    print(text)
 
 
 def _read_csv(path: Path) -> Iterator[tuple[str, Record]]:

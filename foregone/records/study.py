@@ -1,6 +1,7 @@
 """A study file: its questions and their options, the conditions, the rubric and the oracle's wordings."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
@@ -20,6 +21,7 @@ BUILT_IN = ("carwash", "suite")
 MAIN = "main"
 """The name of a study's question when it has only one. Its rollouts do not carry it."""
 SHARED = {"options", "correct", "follow_up", "premise", "variants"}
+MOST_OPTIONS = len(ascii_uppercase)
 RESERVED = {"none", "both", "neither", "cut_off", "unscored", "unjudged", "unparsed"}
 """Outcomes that are counted beside the options."""
 
@@ -28,7 +30,8 @@ Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 def _name(text: str) -> str:
-    if not re.fullmatch(r"\w[\w .+-]*", text):
+    # Accents and vowel signs are parts of letters, which \w does not know.
+    if not re.fullmatch(r"\w[\w .+-]*", "".join(c for c in text if not unicodedata.category(c).startswith("M"))):
         raise ValueError("a name holds only letters, digits, spaces and _ . + -")
     return text
 
@@ -74,7 +77,7 @@ class TimelineTable(Table):
 class Question(Table):
     name: Name
     question: Text
-    options: dict[Word, list[Word]] = Field(min_length=2, max_length=26)
+    options: dict[Word, list[Word]] = Field(min_length=2, max_length=MOST_OPTIONS)
     correct: str | None = None
     follow_up: Text | None = None
     premise: Text | None = None
@@ -134,19 +137,18 @@ class Study(Table):
     def _consistent(self) -> Self:
         if bool(self.question) == bool(self.questions):
             raise ValueError("give either question, or questions")
-        if self.question and len(self.options) < 2:
-            raise ValueError("options must list two or more")
+        if self.question and not 2 <= len(self.options) <= MOST_OPTIONS:
+            raise ValueError(f"options must list two or more, and {MOST_OPTIONS} at the most")
         check_options(self.options)
         if repeated := [name for name, count in Counter(q.name for q in self.questions).items() if count > 1]:
             raise ValueError(f"two questions are called {repeated[0]!r}")
         references: list[tuple[str, str, Collection[str]]] = [
             ("oracle.primary", self.oracle.primary, self.oracle.wordings),
             *(("oracle.select_from", name, self.conditions) for name in self.oracle.select_from),
-            *((f"twin_of in {q.name}", q.twin_of, self.asked) for q in self.questions if q.twin_of),
         ]
         for key, value, known in references:
             if value not in known:
-                raise ValueError(f"{key} is {value!r}, which is not one of: {', '.join(list(known)[:12])}")
+                raise ValueError(f"{key} is {value!r}, which is not one of: {', '.join(known)}")
         return self
 
     @cached_property
@@ -200,6 +202,11 @@ def study_from(values: Record, where: str, rows: Sequence[tuple[str, Any]] = ())
             else row
             for n, (place, row) in enumerate(rows, 1)
         ]
+        names = {question.name: None for question in values["questions"] if isinstance(question, Question)}
+        for n, ((place, _), question) in enumerate(zip(rows, values["questions"], strict=True)):
+            if getattr(question, "twin_of", ""):
+                twin_of = one_of(question.twin_of, names, f"{place}: twin_of")
+                values["questions"][n] = question.model_copy(update={"twin_of": twin_of})
     return validated(Study, values, where)
 
 
