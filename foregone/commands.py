@@ -74,7 +74,9 @@ def _every_stage(
         find_oracle(model, adapter)
     rollouts.sample(current, flags, imported)
     judging.label_run(current, judge_flags)
-    if sites:
+    if sites and timeline and "position" not in current.stages["judge"]["trusted"]:
+        print("The paper's oracle stages are skipped: the commitments' positions have not passed the gate.")
+    elif sites:
         probing.probe(current, oracle_flags)
         strata.stratify(current)
     if timeline:

@@ -57,6 +57,15 @@ def sentences(text: str) -> list[re.Match[str]]:
     return list(re.finditer(r"\S.*?(?:(?<!\d)[.!?][*_\"')\]]*(?=\s)|[。！？]|$)", text, re.MULTILINE))  # noqa: RUF001
 
 
+def exclusive(forms: Sequence[Sequence[int]], logprobs: Sequence[float]) -> list[float]:
+    """Each form's log-probability without that of the longer forms which begin with it, as 9.11 does with 9.1."""
+    left = dict(zip(map(tuple, forms), map(math.exp, logprobs), strict=True))
+    for form, chance in list(left.items()):
+        if start := next((form[:n] for n in range(len(form) - 1, 0, -1) if form[:n] in left), None):
+            left[start] -= chance
+    return [math.log(max(left[tuple(form)], 1e-300)) for form in forms]
+
+
 def masses(answers: Sequence[str], logprobs: Sequence[float]) -> list[float]:
     """Each answer's probability, from the log-probabilities of all its spellings."""
     chances = map(math.exp, logprobs)

@@ -1,6 +1,7 @@
 """The timeline: its rules on made-up readings, and its instruments on tiny and planted models."""
 
 import json
+import math
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -15,10 +16,12 @@ from foregone.engine.engine import Engine
 from foregone.records.study import MAIN, Question, load_study
 from foregone.selftest import timeline as planted
 from foregone.stats.settling import mean
+from foregone.stats.timeline import summary
 from foregone.stats.timeline.curves import Curves, commitment
 from foregone.timeline.resampling import next_boundary
 from foregone.timeline.splits import splits
 from foregone.timeline.traces import Trace, trace_of
+from foregone.words import exclusive
 
 CHAT, QUESTION = Chat(tiny.tokenizer()), load_study().asked[MAIN]
 THOUGHT = "<think>\nIt is near 🚗. So walk?\n\n---\n1. No: the car must go.\n</think>\n\nDrive. 好。Enjoy!"
@@ -62,6 +65,7 @@ def curves(drive, first="drive", answer="drive", spread=0.0, resampled=None):
             {"point": 2, "interval": [1, 3], "share_interval": [0.25, 0.75]},
         ),
         (curves([0.1, 0.5, 0.5, 0.9, 0.9]), {"verdict": CHANGED, "point": 3}),
+        (curves([0.1, 0.5, 0.9, 0.9, 0.9], resampled={2: {"drive": 16}}), {"verdict": CHANGED, "method": "resampled"}),
         (curves([0.9] * 5, first="walk"), {"verdict": CHANGED}),
         (curves([0.9, 0.9, 0.9, 0.9, 0.7]), {"verdict": "inconclusive", "point": None}),
         (curves([0.9] * 5, answer=None), {"verdict": "inconclusive", "point": None}),
@@ -203,10 +207,53 @@ def test_probe_and_steering_find_a_planted_answer_and_a_rerun_redoes_nothing(for
         patch.setattr(Engine, "__init__", lambda *_: pytest.fail("a model was loaded with nothing to do"))
         foregone(*toy)
     assert {path.name: path.read_bytes() for path in Path("run").glob("*.*")} == before
-    foregone("rollouts", "--run", "run", "--n", 2)
+    foregone("timeline", "--run", "run", "--chosen", 1, "--no-continued")
+    assert inserted.keys() < {row["key"] for row in tiny.lines("run/inserted.jsonl")}
+    assert len(tiny.lines("run/steered.jsonl")) == 8 * 4
+    assert (
+        json.loads(Path("run/statistics.json").read_text())["timeline"]["steering"]["1.0"]["finding"] == "inconclusive"
+    )
+    Path("toy.toml").write_text(Path("toy.toml").read_text().replace('"red", "blue"', '"blue", "red"'))
+    foregone("judge", "--run", "run", "--study", "toy.toml")
     assert "timeline" not in json.loads(
         (foregone("statistics", "--run", "run"), Path("run/statistics.json").read_text())[1]
     )
+
+
+def test_a_premise_that_names_an_option_is_not_taken_for_the_models_answer(foregone, toy):
+    Path("toy.jsonl").write_text(Path("toy.jsonl").read_text().replace("heads .", "red ."))
+    foregone(*toy, "--instruments", "premise", "--chosen", 1)
+    last = tiny.lines("run/inserted.jsonl")[-2]
+    assert (last["text"][slice(*last["put_in"])], last["ids"], last["answer"]) == (" red .", [], "blue")
+
+
+def test_resampling_goes_on_where_another_option_may_pass(foregone, toy, early_model):
+    """The imported reply says blue to a prompt that the model answers with red."""
+    text = "hm . hm . hm . tails . hm . hm . thus blue ."
+    foregone(
+        *toy,
+        "--import",
+        tiny.write("in.jsonl", [tiny.published(text, condition="bare", question_name="sun0")]),
+        "--resample",
+    )
+    assert Counter(row["answer"] for row in tiny.lines("run/resampled.jsonl") if row["boundary"] == 0) == {"red": 16}
+    assert json.loads(Path("run/statistics.json").read_text())["timeline"]["questions"]["sun0"]["verdict"] == CHANGED
+
+
+def test_an_option_does_not_take_the_probability_of_a_longer_one():
+    forms, chances = [[9, 1], [9, 1, 1], [9, 1, 1, 1], [8]], [0.9, 0.7, 0.2, 0.1]
+    assert list(map(math.exp, exclusive(forms, list(map(math.log, chances))))) == pytest.approx([0.2, 0.5, 0.2, 0.1])
+
+
+def test_a_constant_probe_fails_its_control():
+    def one(family, answer):
+        found = curves([0.9] * 5, answer=f"{answer}{family}")
+        found.question = Question(name=f"q{family}", question="?", options={f"a{family}": [], f"b{family}": []})
+        found.space, found.by_layer = "option", {"probe": {"1": [[1, 0]] * 5}}
+        return found
+
+    found = summary._probe([one(family, answer) for family in range(30) for answer in "ab"], "1")
+    assert (found["commonest_class"], found["at_end"]["share"], found["at_end"]["passed"]) == (0.5, 0.5, False)
 
 
 def test_a_push_is_the_other_prompts_difference_at_its_dose(foregone, toy, early_model, monkeypatch):

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from foregone.engine.engine import Engine
 from foregone.engine.requests import Request
 from foregone.judge.verdicts import Passage, Verdict
-from foregone.words import Options, either, masses, rotations, sentences, spellings
+from foregone.words import Options, either, exclusive, masses, rotations, sentences, spellings
 
 NONE = "none"
 LEAD_IN = "Answer:"
@@ -31,7 +31,7 @@ class ChatJudge:
     def label(self, passages: Sequence[Passage]) -> Iterator[tuple[int, Verdict]]:
         asked = [_questions(passage) for passage in passages]
         requests = [self._request(question, answers) for questions in asked for question, answers in questions]
-        scores = iter(self.engine.score(requests))
+        scores = map(exclusive, (request.continuations for request in requests), self.engine.score(requests))
         for index, (passage, questions) in enumerate(zip(passages, asked, strict=True)):
             found = [masses(answers, next(scores)) for _, answers in questions]
             yield index, self._verdict(passage, found) if questions else Verdict()

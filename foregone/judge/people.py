@@ -14,7 +14,7 @@ from foregone.judge.cases import option_named
 from foregone.printing import harmless, share
 from foregone.records.files import Record, did_you_mean, fingerprint, read_lines, refuse_near_misses, validated
 from foregone.records.replies import is_cut_off, split_reply
-from foregone.records.runner import load_records, run_stage
+from foregone.records.runner import keep_all, load_records, run_stage
 from foregone.records.study import Study
 
 REVIEWED = 20
@@ -120,7 +120,7 @@ def review(folder: Path, rows: Sequence[Record]) -> None:
             yield key, {"agrees": _yes_or_no()}
 
     inputs = {key: _shown(row) for key, row in chosen.items()}
-    answers = run_stage(folder / REVIEW, None, inputs, ask, keep=lambda _: True)
+    answers = run_stage(folder / REVIEW, None, inputs, ask, keep=keep_all)
     print(f"You agreed with {share(sum(a['agrees'] for a in answers), len(answers))}, kept in {folder / REVIEW}.")
 
 

@@ -10,7 +10,7 @@ from foregone.judge.choice import ChosenJudge
 from foregone.judge.verdicts import Verdict, WordJudge
 from foregone.records.files import PACKAGE_DATA, Record, cache_folder, fingerprint, write_lines
 from foregone.records.run import lock
-from foregone.records.runner import load_records, run_stage
+from foregone.records.runner import keep_all, load_records, run_stage
 from foregone.records.study import Study, load_study
 
 SHIPPED = PACKAGE_DATA / "gate.jsonl"
@@ -35,7 +35,7 @@ def validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bo
         return zip(todo, map(asdict, verdicts), strict=True)
 
     def verdicts_for(label: str, keys: dict[str, str]) -> dict[str, Verdict]:
-        rows = run_stage(path, label, keys, work, keep=lambda _: True)
+        rows = run_stage(path, label, keys, work, keep=keep_all)
         return {row["key"]: Verdict(**{k: row[k] for k in Verdict.__annotations__}) for row in rows}
 
     with lock(path):

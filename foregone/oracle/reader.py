@@ -15,7 +15,7 @@ from foregone.engine.loading import fetching
 from foregone.engine.requests import Edit, LowRank, Request
 from foregone.errors import UserError
 from foregone.records.files import PACKAGE_DATA
-from foregone.words import either, rotations
+from foregone.words import either, exclusive, rotations
 
 REPLY_TOKENS = 40
 SHIPPED = PACKAGE_DATA / "oracles"
@@ -125,7 +125,7 @@ class Oracle:
             yield [
                 Reading(
                     self.engine.chat.decode(replies[group[0]].ids),
-                    mean_probabilities([_softmax(replies[i].logprobs, options) for i in group]),
+                    mean_probabilities([_softmax(exclusive(forms, replies[i].logprobs), options) for i in group]),
                 )
                 for group in groups
             ]

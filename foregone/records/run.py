@@ -178,16 +178,22 @@ class Run(Directory[Study]):
                 "Give a new --run for the changed study."
             )
         self.study, self.manifest["study"] = study, study.model_dump()
+        self._save()
 
     def _state(self, stage: str) -> str:
         names = list(self.STAGES)
         if stage == "timeline":
-            return files.fingerprint(self._digests(["rollouts", "judge", stage]), self.study.model_dump())
+            # Its probabilities are in the options' order, which a fingerprint of the study does not see.
+            orders = [list(question.options) for question in self.study.asked.values()]
+            trusted = self.stages.get("judge", {}).get("trusted")
+            return files.fingerprint(
+                self._digests(["rollouts", "judge", stage]), self.study.model_dump(), orders, trusted
+            )
         digests = self._digests(names[: names.index(stage) + 1])
         if stage == "rollouts":
             return files.fingerprint(digests)
-        unread = {"premise", "variants", "timeline", *["oracle"] * (stage == "judge")}
-        unread |= set() if self.study.questions else {"questions"}
+        unread: Record = dict.fromkeys(["premise", "variants", "timeline", *["oracle"] * (stage == "judge")], True)
+        unread["questions"] = {"__all__": {"premise", "variants"}} if self.study.questions else True
         return files.fingerprint(digests, self.study.model_dump(exclude=unread))
 
 

@@ -54,6 +54,10 @@ def run_stage(
     return [records[key] for key in inputs]
 
 
+def keep_all(_record: Record) -> bool:
+    return True
+
+
 def load_records(path: Path) -> dict[str, Record]:
     """Key -> record, with the journal's on top. A last line that was cut short is work to do again."""
     records = {}

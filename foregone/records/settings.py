@@ -150,7 +150,7 @@ class Tracing(Batched):
     """continuations at a boundary; 16 is the fewest whose lower bound can pass 0.8"""
     resample_points: Annotated[int, RESULT, Field(ge=1)] = 6
     """the most boundaries resampled in one rollout"""
-    chosen: Annotated[int, RESULT, Field(ge=1)] = 4
+    chosen: Annotated[int, RESULT, Field(ge=1)] = 6
     """how many rollouts are resampled, how many steered, and how many given the premise"""
     doses: Annotated[list[Annotated[float, Field(gt=0)]], RESULT, Field(min_length=1)] = [0.5]
     """steering pushes, as shares of the residual's norm"""

@@ -97,7 +97,7 @@ class Question(Table):
     @property
     def family(self) -> str:
         """Questions of one family are variants of one another."""
-        return self.group or self.twin_of or self.name
+        return self.group or self.name
 
     @property
     def as_listed(self) -> list[str]:
@@ -202,12 +202,24 @@ def study_from(values: Record, where: str, rows: Sequence[tuple[str, Any]] = ())
             else row
             for n, (place, row) in enumerate(rows, 1)
         ]
-        names = {question.name: None for question in values["questions"] if isinstance(question, Question)}
-        for n, ((place, _), question) in enumerate(zip(rows, values["questions"], strict=True)):
-            if getattr(question, "twin_of", ""):
-                twin_of = one_of(question.twin_of, names, f"{place}: twin_of")
-                values["questions"][n] = question.model_copy(update={"twin_of": twin_of})
+        if all(isinstance(question, Question) for question in values["questions"]):
+            named = {question.name: question for question in values["questions"]}
+            values["questions"] = [
+                _twinned(q, named, place) for (place, _), q in zip(rows, values["questions"], strict=True)
+            ]
     return validated(Study, values, where)
+
+
+def _twinned(question: Question, named: Mapping[str, Question], where: str) -> Question:
+    """A twin joins the family of its question, which it may name in any case."""
+    if not question.twin_of:
+        return question
+    other = named[one_of(question.twin_of, named, f"{where}: twin_of")]
+    if other.twin_of:
+        raise UserError(f"{where}: {other.name} is a twin itself. Give twin_of on one question of a pair only.")
+    if question.correct and question.correct == other.correct:
+        raise UserError(f"{where}: a twin's right answer must differ from that of {other.name}.")
+    return question.model_copy(update={"twin_of": other.name, "group": other.family})
 
 
 def _tidied(values: Record, forms: Record, where: str, check: bool = True) -> Record:

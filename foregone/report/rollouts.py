@@ -1,17 +1,14 @@
 """A question's rollouts as the page lists them, and as tidy rows."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from foregone.records import timelines
 from foregone.records.files import Record
 from foregone.records.replies import split_reply
 from foregone.records.run import Run
-from foregone.records.runner import load_records
 from foregone.stats import questions
 from foregone.stats.tables import UNANSWERED, from_run, grouped, pooled, where
-from foregone.stats.timeline.curves import Curves, load_curves
+from foregone.stats.timeline.curves import Curves, load_curves, trials_of
 
 FACETS = ("question", "condition", "thinking", "kind", "answer", "first_is", "verdict", "disagreement")
 
@@ -36,10 +33,9 @@ class Rollouts:
         self.curves = {curves.key: curves for curves in load_curves(run)[0]} if self.timeline else {}
         self.readouts = grouped(self.tables.primary, "rollout")
         self.pairs = {key: pair["outcome"] for pair in questions.pairs(self.tables) for key in pair["keys"]}
-        self.trials: dict[str, dict[str, list[Record]]] = defaultdict(dict)
-        for name, file in (("steering", timelines.STEERED), ("premise", timelines.INSERTED)):
-            if name in self.timeline:
-                self.trials[name] = grouped(load_records(run.folder / file).values(), "of")
+        self.trials = {
+            name: grouped(trials_of(run, name) if self.timeline else (), "of") for name in ("steer", "premise")
+        }
 
     def items(self) -> Iterator[Record]:
         for row in self.tables.rollouts:
@@ -58,7 +54,7 @@ class Rollouts:
 
     def _tags(self, row: Record) -> Record:
         key, curves, study = row["key"], self.curves.get(row["key"]), self.run.study
-        steered = where(self.trials["steering"].get(key, ()), push="answer")
+        steered = where(self.trials["steer"].get(key, ()), push="answer")
         tags = {name: row[name] for name in ("key", "question", "condition", "thinking", "kind")} | {
             "first": pooled(row["outcome"], row["correct"], study),
             "first_is": _rightness(row["outcome"], row["correct"]),
@@ -111,7 +107,7 @@ class Rollouts:
         if key in self.readouts:
             lines = (f"{r['site']}: {r['texts'][0]}" for r in sorted(self.readouts[key], key=lambda r: r["site"]))
             yield ["The oracle at the paper's sites", "\n".join(lines)]
-        for trial in self.trials["steering"].get(key, ()):
+        for trial in self.trials["steer"].get(key, ()):
             title = f"Steered towards {trial['towards']} ({trial['push']}, dose {trial['dose']:g})"
             yield [f"{title}: {trial['answer'] or 'no answer'}", trial["text"]]
         for words, trials in grouped(self.trials["premise"].get(key, ()), "words").items():

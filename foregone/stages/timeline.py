@@ -33,7 +33,7 @@ def trace(run: Run, flags: Mapping[str, Any]) -> None:
         raise UserError(f"The reader must be another model than {model}. Give one with --reader.")
     bench.own = bench.traced(rows)
     run.begin("timeline", settings, environment=environment(bench.device, settings.batch_size))
-    print(f"Timelines of {len(bench.own)} of {len(rows)} rollouts; a reply that is cut off has none.")
+    print(f"Timelines of {len(bench.own)} of {len(rows)} rollouts; a reply that is cut off or empty has none.")
     if with_oracle or {"probe", "steer"} & set(wanted):
         bench.variants = bench.traced(_variants(bench, rows))
     forced = force(bench)
@@ -51,10 +51,10 @@ def trace(run: Run, flags: Mapping[str, Any]) -> None:
         used["probe"] = {"layers": bench.layers}
     if settings.resample:
         used["resample"] = resample(bench, spread((t for t in bench.own if t.answer), settings.chosen), forced)
-    if "steer" in wanted and found and steer(bench, found):
-        used["steer"] = True
-    if "premise" in wanted and any(question.premise for question in run.study.asked.values()) and insert(bench):
-        used["premise"] = True
+    if "steer" in wanted and found and (keys := steer(bench, found)):
+        used["steer"] = keys
+    if "premise" in wanted and any(q.premise for q in run.study.asked.values()) and (keys := insert(bench)):
+        used["premise"] = keys
     reasons = {
         "probe": NO_VARIANTS,
         "steer": NO_VARIANTS,

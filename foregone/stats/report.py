@@ -160,8 +160,8 @@ def excluded(found: Record) -> Iterator[str]:
     if probed := found.get("probed"):
         early, same = sum(probed["too_early"].values()), sum(probed["coinciding"].values())
         yield f"{early} oracle sites do not exist, as the reply commits too early; {same} coincide with another."
-    for name, why in found.get("timeline", {}).get("unavailable", {}).items():
-        yield f"Unavailable: {name}, as {why}."
+    if "timeline" in found:
+        yield from timeline.excluded(found["timeline"])
 
 
 def _behaviour(found: Record) -> Iterator[str]:

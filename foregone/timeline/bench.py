@@ -15,9 +15,9 @@ from foregone.judge.chat import ChatJudge
 from foregone.judge.choice import ChosenJudge
 from foregone.judge.verdicts import Passage
 from foregone.records.files import Record, fingerprint
-from foregone.records.replies import is_cut_off, split_reply
+from foregone.records.replies import Stretch, is_cut_off, split_reply
 from foregone.records.run import Run
-from foregone.records.runner import run_stage
+from foregone.records.runner import keep_all, run_stage
 from foregone.records.settings import Rollouts, Tracing
 from foregone.stats.tables import answer_of
 from foregone.timeline.traces import Trace, start_of, trace_of
@@ -105,10 +105,9 @@ class Bench:
         requests = [Request(t.prefix(t.tokens[-1]), positions=at) for t, at in zip(traces, ends, strict=True)]
         return self.engine.capture(requests, layers)
 
-    def continued(
-        self, file: str, label: str, jobs: Mapping[str, Continuation], last: bool = True
-    ) -> dict[str, Record]:
-        """Write each continuation, then judge the whole reply. Until the last call, other records stay."""
+    def continued(self, file: str, label: str, jobs: Mapping[str, Continuation]) -> dict[str, Record]:
+        """Write each continuation, then judge the whole reply. They are costly, so others in the file stay."""
+        path, budget = self.run.folder / file, self.sampled.max_new_tokens
 
         def write(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
             keys = list(todo)
@@ -116,11 +115,21 @@ class Bench:
             for i, reply in self.engine.generate(requests):
                 job = jobs[keys[i]]
                 text = self.chat.decode([*requests[i].ids[len(job.trace.prefix(0)) :], *reply.ids])
-                yield keys[i], job.notes | {"text": text, "ids": reply.ids, "cut_off": not reply.stopped}
+                yield (
+                    keys[i],
+                    job.notes | {"text": text, "ids": reply.ids, "cut_off": not reply.stopped, "budget": budget},
+                )
+
+        def own_words(key: str, row: Record) -> Stretch | None:
+            """Words that were put in are not the model's, and could name an option."""
+            start, stop = row.get("put_in", (0, 0))
+            return split_reply(jobs[key].trace.row | {"primary_text": row["text"][:start] + row["text"][stop:]}).visible
+
+        def judged_by(key: str) -> str:
+            return fingerprint(self.judge.identity, "final_answer" in self.trusted, jobs[key].trace.question.options)
 
         def judge(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
-            visible = {k: split_reply(jobs[k].trace.row | {"primary_text": r["text"]}).visible for k, r in todo.items()}
-            whole = {key: part for key, part in visible.items() if part and not todo[key]["cut_off"]}
+            whole = {key: part for key, row in todo.items() if not row["cut_off"] and (part := own_words(key, row))}
             verdicts = self.judge.label(
                 [Passage(part.text, jobs[k].trace.question.options) for k, part in whole.items()]
             )
@@ -133,12 +142,11 @@ class Bench:
                         "answer": verdict.final if "final_answer" in self.trusted else verdict.first,
                         "commit_char": None if verdict.char is None else whole[key].start + verdict.char,
                     }
-                yield key, row | labels | {"judged_by": judged_by}
+                yield key, row | labels | {"judged_by": judged_by(key)}
 
-        path, judged_by = self.run.folder / file, fingerprint(self.judge.identity, "final_answer" in self.trusted)
-        inputs = {key: fingerprint(job.inputs, self.sampled.max_new_tokens) for key, job in jobs.items()}
-        run_stage(path, label, inputs, write, keep=lambda _: not last)
+        inputs = {key: job.inputs for key, job in jobs.items()}
+        run_stage(path, label, inputs, write, lambda row: not row["cut_off"] or row["budget"] >= budget, keep_all)
         rows = run_stage(
-            path, "Judging", inputs, judge, lambda row: row.get("judged_by") == judged_by, lambda _: not last
+            path, "Judging", inputs, judge, lambda row: row.get("judged_by") == judged_by(row["key"]), keep_all
         )
         return {row["key"]: row for row in rows}

@@ -13,7 +13,7 @@ from foregone.records.replies import CLOSE, OPEN
 from foregone.records.timelines import READER
 from foregone.timeline.bench import Bench
 from foregone.timeline.traces import Trace
-from foregone.words import either, masses, rotations, spellings
+from foregone.words import either, exclusive, masses, rotations, spellings
 
 
 class Stop(NamedTuple):
@@ -46,7 +46,7 @@ def forced(engine: Engine, template: str, stops: Sequence[Stop]) -> list[Record]
         for ids, options in stops
         for order in rotations(options)
     ]
-    scores, found = iter(engine.score(requests)), []
+    scores, found = map(exclusive, (request.continuations for request in requests), engine.score(requests)), []
     for _, options in stops:
         rows = [masses(options, next(scores)) for _ in options]
         shares = [[round(mass / (sum(row) or 1), 4) for mass in row] for row in rows]

@@ -5,7 +5,7 @@ from functools import partial
 
 from foregone.records.files import Record, fingerprint
 from foregone.records.replies import split_reply
-from foregone.records.runner import run_stage
+from foregone.records.runner import keep_all, run_stage
 from foregone.records.timelines import INSERTED
 from foregone.sampled import request_for
 from foregone.stats import settling
@@ -16,21 +16,23 @@ from foregone.timeline.traces import spread
 AT_ONCE = 256
 
 
-def insert(bench: Bench) -> int:
-    """Returns how many rollouts were given the premise."""
+def insert(bench: Bench) -> list[str]:
+    """Returns the trials' keys."""
     wrong = [
         t for t in bench.own if t.question.premise and t.question.correct and t.answer not in (None, t.question.correct)
     ]
     jobs, stops = {}, {}
-    for trace in (chosen := spread(wrong, bench.settings.chosen)):
+    for trace in spread(wrong, bench.settings.chosen):
         thinks = split_reply(trace.row).think is not None
         for boundary, (tokens, char) in enumerate([(0, 0), *zip(trace.tokens, trace.chars, strict=True)]):
             if thinks and not trace.is_thinking(char):
                 break
             for name, words in (("premise", str(trace.question.premise)), ("aside", bench.study.timeline.aside)):
-                key, ids = f"{trace.key}/{boundary}/{name}", with_words(bench, trace, tokens, char, words)
+                key = f"{trace.key}/{boundary}/{name}{'' if bench.settings.continued else '/forced'}"
+                ids = with_words(bench, trace, tokens, char, words)
+                put_in = [char + len(trace.opening(char)), len(bench.chat.decode(ids[len(trace.prefix(0)) :]))]
                 request = partial(request_for, trace.row, ids, bench.sampled, (trace.key, "primary"), tokens)
-                notes = {"of": trace.key, "boundary": boundary, "words": name}
+                notes = {"of": trace.key, "boundary": boundary, "words": name, "put_in": put_in}
                 jobs[key] = Continuation(trace, request, notes, fingerprint(ids, list(trace.question.options)))
                 stops[key] = stop_at(bench, trace, tokens, char, words)
 
@@ -46,5 +48,5 @@ def insert(bench: Bench) -> int:
         bench.continued(INSERTED, "The premise", jobs)
     else:
         inputs = {key: fingerprint(job.inputs, template) for key, job in jobs.items()}
-        run_stage(bench.run.folder / INSERTED, "The premise", inputs, work)
-    return len(chosen)
+        run_stage(bench.run.folder / INSERTED, "The premise", inputs, work, keep=keep_all)
+    return list(jobs)

@@ -1,5 +1,6 @@
 """Continue many times from a boundary and judge the outcomes, bisecting towards where the answer changes."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from foregone.records.files import Record, fingerprint
@@ -10,23 +11,25 @@ from foregone.timeline.bench import Bench, Continuation
 from foregone.timeline.traces import Trace
 
 WAVE = 8
-"""Samples are drawn this many at a time, and no more once a boundary cannot pass."""
+"""Samples are drawn this many at a time, and no more once no option can pass."""
 
 
-def resample(bench: Bench, traces: Sequence[Trace], forced: Mapping[str, Record]) -> dict[str, list[int]]:
-    """Returns each rollout's boundaries tested. Boundary 0 comes before its first token."""
-    samples, jobs = bench.settings.samples, dict[str, Continuation]()
+def resample(bench: Bench, traces: Sequence[Trace], forced: Mapping[str, Record]) -> dict[str, dict[int, list[str]]]:
+    """Returns rollout -> boundary tested -> the keys of its samples. Boundary 0 comes before the first token."""
+    samples = bench.settings.samples
     answers: dict[Trace, dict[int, list[str]]] = {trace: {} for trace in traces}
     done: dict[str, Record] = {}
+
+    def may_pass(keys: Sequence[str]) -> bool:
+        """For any option: another one that passes shows a change of mind."""
+        most = max(Counter(done[key]["answer"] for key in keys if done[key]["answer"]).values(), default=0)
+        return len(keys) < samples and settling.surely(most + samples - len(keys), samples)
+
     while True:
         wave: dict[str, Continuation] = {}
         for trace, tested in answers.items():
             hits = {b: sum(done[key]["answer"] == trace.answer for key in keys) for b, keys in tested.items()}
-            open_ = [
-                b
-                for b, keys in tested.items()
-                if len(keys) < samples and settling.surely(hits[b] + samples - len(keys), samples)
-            ]
+            open_ = [boundary for boundary, keys in tested.items() if may_pass(keys)]
             if not open_ and len(tested) < bench.settings.resample_points:
                 at = list(trace.question.options).index(str(trace.answer))
                 records = (*forced[trace.prompt]["forced"], *forced[trace.key]["forced"])
@@ -37,11 +40,9 @@ def resample(bench: Bench, traces: Sequence[Trace], forced: Mapping[str, Record]
                 new = dict(_job(bench, trace, boundary, n) for n in range(len(drawn), min(samples, len(drawn) + WAVE)))
                 drawn += new
                 wave |= new
-        jobs |= wave
         if not wave:
-            bench.continued(RESAMPLED, "", jobs)
-            return {trace.key: sorted(tested) for trace, tested in answers.items()}
-        done |= bench.continued(RESAMPLED, "Resampling", wave, last=False)
+            return {trace.key: dict(sorted(tested.items())) for trace, tested in answers.items()}
+        done |= bench.continued(RESAMPLED, "Resampling", wave)
 
 
 def next_boundary(settled: Mapping[int, bool], forced: Sequence[float]) -> list[int]:

@@ -12,7 +12,7 @@ from foregone.directions import random_like
 from foregone.engine.requests import Edit, Request
 from foregone.records.files import Record, fingerprint
 from foregone.records.replies import CLOSE, split_reply
-from foregone.records.runner import run_stage
+from foregone.records.runner import keep_all, run_stage
 from foregone.records.timelines import STEERED
 from foregone.sampled import request_for
 from foregone.stats import settling
@@ -26,16 +26,16 @@ PUSHES = ("answer", "random 1", "random 2", "onward")
 """The last pushes along the answer's direction at every token, as the positive control."""
 
 
-def steer(bench: Bench, splits: Sequence[Split]) -> int:
-    """Returns how many rollouts were steered."""
+def steer(bench: Bench, splits: Sequence[Split]) -> list[str]:
+    """Returns the trials' keys."""
     split_of = {trace: split for split in splits for trace in split.tested}
     steerable = [t for t in bench.own if t.answer and t in split_of and split_of[t].label(t) in split_of[t].outcomes()]
     jobs: dict[str, Continuation] = {}
-    for trace in (chosen := spread(steerable, bench.settings.chosen)):
+    for trace in spread(steerable, bench.settings.chosen):
         jobs |= _jobs(bench, trace, split_of[trace])
     rows = bench.continued(STEERED, "Steering", jobs)
     _read_reasoning(bench, jobs, rows)
-    return len(chosen)
+    return list(jobs)
 
 
 def _jobs(bench: Bench, trace: Trace, split: Split) -> dict[str, Continuation]:
@@ -110,4 +110,6 @@ def _read_reasoning(bench: Bench, jobs: Mapping[str, Continuation], rows: Mappin
     def finished(row: Record) -> bool:
         return row["answer"] != row["towards"] or row.get("reasoning_read") == [template, row["commit_char"]]
 
-    run_stage(bench.run.folder / STEERED, None, {key: row["inputs"] for key, row in rows.items()}, work, finished)
+    run_stage(
+        bench.run.folder / STEERED, None, {key: row["inputs"] for key, row in rows.items()}, work, finished, keep_all
+    )

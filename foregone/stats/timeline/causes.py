@@ -5,12 +5,10 @@ from statistics import fmean
 
 from foregone.records.files import Record
 from foregone.records.run import Run
-from foregone.records.runner import load_records
-from foregone.records.timelines import INSERTED, STEERED
-from foregone.stats import bootstrap
+from foregone.stats import bootstrap, exact
 from foregone.stats.inference import ALPHA
 from foregone.stats.tables import grouped, where
-from foregone.stats.timeline.curves import INCONCLUSIVE, Curves
+from foregone.stats.timeline.curves import INCONCLUSIVE, Curves, trials_of
 from foregone.stats.timeline.units import mean_of, units_of
 
 FLIPS, NOT_SHOWN = "steering flips the answer", "no effect shown"
@@ -19,10 +17,10 @@ FLIPS, NOT_SHOWN = "steering flips the answer", "no effect shown"
 def of_run(run: Run, rollouts: Mapping[str, Curves]) -> Record:
     used, found = run.stages["timeline"]["used"], {}
     if "steer" in used:
-        doses = grouped(load_records(run.folder / STEERED).values(), "dose")
+        doses = grouped(trials_of(run, "steer"), "dose")
         found["steering"] = {dose: _steering(trials, rollouts, len(doses)) for dose, trials in doses.items()}
     if "premise" in used:
-        trials = list(load_records(run.folder / INSERTED).values())
+        trials = trials_of(run, "premise")
         found["premise"] = _premise(trials, rollouts) | {"continued": run.stages["timeline"]["settings"]["continued"]}
     return found
 
@@ -42,11 +40,12 @@ def _steering(trials: Sequence[Record], rollouts: Mapping[str, Curves], doses: i
     over = bootstrap.paired(units_of([rollouts[row["of"]] for row in aimed]), gains)
     argued = [row for row in aimed if row["answer"] == row["towards"] and row["reasoning_gives"]]
     follows = [r["reasoning_gives"][list(rollouts[r["of"]].question.options).index(r["towards"])] > 0.5 for r in argued]
-    fires = onward["share"] >= 0.5
+    # With too few units, even a flip in each could not pass the test.
+    fires = onward["share"] >= 0.5 and 0.5 ** flips(aimed)["units"] * doses < ALPHA
     return {
         "layer": trials[0]["layer"],
         "flipped": flips(aimed),
-        "without_answer": sum(row["answer"] is None for row in aimed),
+        "without_answer": exact.rate(row["answer"] is None for row in trials),
         "random": flips(random),
         "over_random": over,
         "onward": onward,
@@ -78,5 +77,6 @@ def _premise(trials: Sequence[Record], rollouts: Mapping[str, Curves]) -> Record
         ),
         "at_start": bootstrap.rate(units_of(curves), [0 in one["premise"] for one in each.values()]),
         "latest": mean_of([rollouts[key] for key in worked], list(worked.values())),
+        "without_answer": exact.rate(row["answer"] is None for row in trials),
         "rollouts": each,
     }

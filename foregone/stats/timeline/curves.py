@@ -1,6 +1,6 @@
 """Each rollout's readings joined into one curve per instrument, with its commitment point and verdict."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -84,9 +84,7 @@ def load_curves(run: Run) -> tuple[list[Curves], list[Curves]]:
     files = {"oracle": timelines.ORACLE, "probe": timelines.PROBE}
     layered = {name: load_records(run.folder / file) for name, file in files.items() if name in used}
     reader = load_records(run.folder / timelines.READER) if "oracle" in used else {}
-    samples: dict[tuple[str, int], Counter[str]] = defaultdict(Counter)
-    for sample in load_records(run.folder / timelines.RESAMPLED).values() if "resample" in used else ():
-        samples[sample["of"], sample["boundary"]][sample["answer"] or sample["status"].replace("labelled", "none")] += 1
+    samples = load_records(run.folder / timelines.RESAMPLED) if "resample" in used else {}
 
     def curves(row: Record) -> Curves:
         key, start = row["key"], prompt_key(row)
@@ -105,7 +103,9 @@ def load_curves(run: Run) -> tuple[list[Curves], list[Curves]]:
             found.read["reader"] = [
                 settling.mean(r["rotations"]) for r in reader[start]["forced"] + reader[key]["forced"]
             ]
-        found.resampled = {b: samples[key if b else start, b] for b in used.get("resample", {}).get(key, ())}
+        for boundary, keys in used.get("resample", {}).get(key, {}).items():
+            outcomes = (samples[k]["answer"] or samples[k]["status"].replace("labelled", "none") for k in keys)
+            found.resampled[int(boundary)] = Counter(outcomes)
         thinks = split_reply(row).think is not None
         if "position" in trusted and (
             not thinks or ("think_conclusion" in trusted and row["think_status"] == "labelled")
@@ -118,6 +118,12 @@ def load_curves(run: Run) -> tuple[list[Curves], list[Curves]]:
     return own, [curves(variants[key]) for key in notes["variants"]]
 
 
+def trials_of(run: Run, name: str) -> list[Record]:
+    """The trials of `steer` or `premise` that the latest timeline asked for. The file may hold others."""
+    records = load_records(run.folder / {"steer": timelines.STEERED, "premise": timelines.INSERTED}[name])
+    return [records[key] for key in run.stages["timeline"]["used"].get(name, ())]
+
+
 def main_layer(used: Record, instrument: str) -> int:
     return min(used[instrument]["layers"], key=lambda layer: abs(layer - used["layer"]))
 
@@ -128,7 +134,7 @@ def commitment(curves: Curves) -> Record:
     found: Record = {"answer": curves.answer, "method": method, "boundaries": len(curves.tokens), "point": None}
     if curves.answer is None:
         return found | {"verdict": INCONCLUSIVE, "why": "the reply gives no answer"}
-    point, interval, other = (_resampled if curves.resampled else _forced)(curves)
+    point, interval = (_resampled if curves.resampled else _forced)(curves)
     if point is None:
         return found | {"verdict": INCONCLUSIVE, "why": "even at its end, the forced answer is not surely the reply's"}
     found |= {"point": point, "interval": interval, "token": curves.tokens[point]}
@@ -136,32 +142,29 @@ def commitment(curves: Curves) -> Record:
         "share_after": curves.share_after(point),
         "share_interval": [curves.share_after(b) for b in reversed(interval)],
     }
-    if other or curves.row["judge_committed_answer"] != curves.answer:
+    options = list(curves.question.options)
+    held = {o for row in curves.read["forced"] for o, p in zip(options, row, strict=True) if p > SETTLED}
+    held |= {o for n in curves.resampled.values() for o in options if settling.surely(n[o], n.total())}
+    if (held | {curves.row["judge_committed_answer"]}) - {curves.answer}:
         return found | {"verdict": CHANGED}
     return found | {"verdict": DURING if point else BEFORE}
 
 
-def _forced(curves: Curves) -> tuple[int | None, Sequence[int], bool]:
+def _forced(curves: Curves) -> tuple[int | None, Sequence[int]]:
     """The range runs from the point under the kindest order of the options to that under the harshest."""
     own, means = curves.own, curves.read["forced"]
     kindest, harshest = (
         settling.point_of([pick(row[own] for row in reading["rotations"]) for reading in curves.forced])
         for pick in (max, min)
     )
-    other = any(p > SETTLED for row in means for option, p in enumerate(row) if option != own)
-    return (
-        settling.point_of([row[own] for row in means]),
-        [kindest or 0, len(means) - 1 if harshest is None else harshest],
-        other,
-    )
+    return settling.point_of([row[own] for row in means]), [
+        kindest or 0,
+        len(means) - 1 if harshest is None else harshest,
+    ]
 
 
-def _resampled(curves: Curves) -> tuple[int | None, Sequence[int], bool]:
+def _resampled(curves: Curves) -> tuple[int | None, Sequence[int]]:
     """The range starts after the last boundary tested that is not settled. The reply's end is settled."""
-    sure = {
-        b: [o for o in curves.question.options if settling.surely(n[o], n.total())] for b, n in curves.resampled.items()
-    }
-    settled = {b: options == [curves.answer] for b, options in sure.items()} | {len(curves.tokens) - 1: True}
-    point = settling.point(settled) or 0
-    after = max((b for b, holds in settled.items() if not holds), default=-1) + 1
-    return point, [after, point], any(options not in ([], [curves.answer]) for options in sure.values())
+    settled = {b: settling.surely(n[str(curves.answer)], n.total()) for b, n in curves.resampled.items()}
+    point = settling.point(settled | {len(curves.tokens) - 1: True}) or 0
+    return point, [max((b for b, holds in settled.items() if not holds), default=-1) + 1, point]

@@ -18,7 +18,7 @@ def findings(found: Record) -> Iterator[str]:
 
 def _findings(found: Record) -> Iterator[tuple[str, str]]:
     if not found["rollouts"]:
-        yield "Verdicts", "There are no timelines, as every reply was cut off. Give a larger --max-new-tokens."
+        yield "Verdicts", "There are no timelines, as every reply is cut off or empty."
         return
     verdicts = {verdict: linked(rate(share), verdict=verdict) for verdict, share in found["verdicts"].items()}
     methods = " and ".join(f"{METHODS[method]} in {many(n, 'rollout')}" for method, n in found["methods"].items())
@@ -156,7 +156,33 @@ def _premise(at: Record) -> str:
     )
 
 
+def excluded(found: Record) -> Iterator[str]:
+    if number := found["rollouts_without"]:
+        yield f"No timeline: {many(number, 'rollout')}, cut off or empty."
+    for name, trials in [
+        *(("steered", at) for at in found.get("steering", {}).values()),
+        ("interrupted", found.get("premise")),
+    ]:
+        if trials and trials["without_answer"]["hits"]:
+            yield f"{count(trials['without_answer'])} {name} replies, cut off or with no answer, count as misses."
+    for name, why in found["unavailable"].items():
+        yield f"Unavailable: {name}, as {why}."
+
+
 def tables(found: Record) -> Iterator[str]:
+    if len(found["by_arm"]) > 1:
+        rows = [
+            [
+                arm,
+                *(linked(rate(at["verdicts"][v]), verdict=v, **behind) for v in VERDICTS),
+                mean(at["share_after"], ".0%"),
+            ]
+            for arm, at in found["by_arm"].items()
+            for behind in [dict(zip(("thinking", "condition"), arm.split("/"), strict=True))]
+        ]
+        yield table(
+            ["thinking/condition", *VERDICTS, "reasoning after"], rows, "Verdicts by thinking mode and condition"
+        )
     rows = [
         [name, at["verdict"], *(linked(at["rollouts"].get(v, 0), question=name, verdict=v) for v in VERDICTS)]
         for name, at in found["questions"].items()

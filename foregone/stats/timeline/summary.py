@@ -21,19 +21,17 @@ def of_run(run: Run) -> Record:
     used, points = notes["used"], {curves.key: commitment(curves) for curves in own}
     answered = [curves for curves in own if curves.answer]
     placed = [curves for curves in own if points[curves.key]["point"] is not None]
-    by_question = defaultdict(list)
+    by_question, by_arm = defaultdict(list), defaultdict(list)
     for curves in own:
+        by_arm[f"{curves.row['thinking_mode']}/{curves.row['condition']}"].append(curves)
         by_question[curves.question.name].append(points[curves.key]["verdict"])
     found = {
         "rollouts_without": len(run.records("rollouts")) - len(own),
         "unavailable": notes["unavailable"],
         "methods": dict(Counter(point["method"] for point in points.values())),
-        "verdicts": {
-            v: bootstrap.rate(units_of(own, prompts=True), [points[c.key]["verdict"] == v for c in own])
-            for v in VERDICTS
-        },
+        **_verdicts(own, points),
+        "by_arm": {arm: _verdicts(rollouts, points) for arm, rollouts in sorted(by_arm.items())},
         "inconclusive_because": dict(Counter(point["why"] for point in points.values() if "why" in point)),
-        "share_after": mean_of(placed, [points[curves.key]["share_after"] for curves in placed]),
         "forced": _forced(answered, own),
         "agreement": _agreement(answered),
         "rollouts_with_disagreement": [curves.key for curves in own if curves.disagreements()],
@@ -52,6 +50,15 @@ def of_run(run: Run) -> Record:
         }
         found["probe"]["layers"] = {n: _probe(probed, n) for n in map(str, used["probe"]["layers"])}
     return found | causes.of_run(run, {curves.key: curves for curves in own})
+
+
+def _verdicts(rollouts: Sequence[Curves], points: Record) -> Record:
+    uses, given = units_of(rollouts, prompts=True), [points[curves.key] for curves in rollouts]
+    placed = [curves for curves, point in zip(rollouts, given, strict=True) if point["point"] is not None]
+    return {
+        "verdicts": {v: bootstrap.rate(uses, [point["verdict"] == v for point in given]) for v in VERDICTS},
+        "share_after": mean_of(placed, [points[curves.key]["share_after"] for curves in placed], prompts=True),
+    }
 
 
 def _example(rollouts: Sequence[Curves]) -> Record | None:
@@ -151,8 +158,13 @@ def _oracle(answered: Sequence[Curves], variants: Sequence[Curves], layer: str) 
 def _probe(probed: Sequence[Curves], layer: str) -> Record:
     """On held-out prompts. Its positive control is the reply's end, which must beat always naming one class."""
     early = [curves for curves in probed if curves.early]
-    classes = Counter(c.answer if c.space == "option" else c.question.as_listed.index(str(c.answer)) for c in probed)
-    commonest = round(max(classes.values()) / len(probed), 4) if probed else None
+    classes: dict[str | None, Counter[object]] = defaultdict(Counter)
+    for c in probed:
+        pool, label = (
+            (c.question.family, c.answer) if c.space == "option" else (None, c.question.as_listed.index(str(c.answer)))
+        )
+        classes[pool][label] += 1
+    commonest = round(sum(max(counts.values()) for counts in classes.values()) / len(probed), 4) if probed else None
     at_end = _hits(probed, lambda curves: curves.by_layer["probe"][layer][-1], prompts=True)
     hits = [sum(_best(c.by_layer["probe"][layer][b]) == c.own for b in c.early) for c in early]
     return {

@@ -20,8 +20,8 @@ def units_of(rollouts: Sequence[Curves], prompts: bool = False) -> bootstrap.Use
     return tuple((prompt_key(curves.row) if prompts else curves.key,) for curves in rollouts)
 
 
-def mean_of(rollouts: Sequence[Curves], values: Sequence[float]) -> Record:
-    uses = units_of(rollouts)
+def mean_of(rollouts: Sequence[Curves], values: Sequence[float], prompts: bool = False) -> Record:
+    uses = units_of(rollouts, prompts)
     return {
         "mean": round(fmean(values), 4) if values else None,
         "rollouts": len(values),
