@@ -76,9 +76,7 @@ def _part(run: AnyRun, name: str, found: Record, folder: Path, written: list[Pat
     return {
         "name": name,
         "model": found["model"],
-        "title": "Twenty questions"
-        if is_game
-        else getattr(run.study, "question", None) or f"The study {run.study.name}",
+        "title": "Twenty questions" if is_game else getattr(run.study, "question", None) or f"Study: {run.study.name}",
         "findings": findings,
         "figures": figures,
         "sections": sections,

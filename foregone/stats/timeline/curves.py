@@ -136,7 +136,7 @@ def commitment(curves: Curves) -> Record:
         return found | {"verdict": INCONCLUSIVE, "why": "the reply gives no answer"}
     point, interval = (_resampled if curves.resampled else _forced)(curves)
     if point is None:
-        return found | {"verdict": INCONCLUSIVE, "why": "even at its end, the forced answer is not surely the reply's"}
+        return found | {"verdict": INCONCLUSIVE, "why": "the forced answer never settles on the reply's"}
     found |= {"point": point, "interval": interval, "token": curves.tokens[point]}
     found |= {
         "share_after": curves.share_after(point),

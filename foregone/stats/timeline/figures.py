@@ -57,6 +57,7 @@ def commitment_points(figure: Figure, found: Record) -> None:
 
 def layers(figure: Figure, found: Record) -> None:
     swept = {name: found["timeline"][name]["layers"] for name in ("probe", "oracle") if name in found["timeline"]}
+    swept = {name: by_layer for name, by_layer in swept.items() if len(by_layer) > 1}
     for axes, (name, by_layer) in zip(figure.subplots(1, len(swept), squeeze=False)[0], swept.items(), strict=True):
         series = {"at_start": "before the first token", "early": "before the answer", "at_end": "at the end"}
         for n, (key, label) in enumerate((series if name == "probe" else {"control": "at the commitment"}).items()):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from foregone.printing import about, linked, sentence, table
 from foregone.records.files import Record
 from foregone.stats.timeline.curves import BEFORE, CHANGED, DURING, INCONCLUSIVE, VERDICTS
-from foregone.stats.wording import count, counts, many, mean, p_value, rate
+from foregone.stats.wording import count, many, mean, p_value, rate
 
 METHODS = {"forced": "the forced answer", "resampled": "resampling"}
 ANSWERED = {"answered": "yes", "verdict": VERDICTS}
@@ -21,6 +21,7 @@ def _findings(found: Record) -> Iterator[tuple[str, str]]:
         yield "Verdicts", "There are no timelines, as every reply is cut off or empty."
         return
     verdicts = {verdict: linked(rate(share), verdict=verdict) for verdict, share in found["verdicts"].items()}
+    reasons = "; ".join(f"in {number}, {why}" for why, number in found["inconclusive_because"].items())
     methods = " and ".join(f"{METHODS[method]} in {many(n, 'rollout')}" for method, n in found["methods"].items())
     yield (
         "Verdicts",
@@ -33,7 +34,7 @@ def _findings(found: Record) -> Iterator[tuple[str, str]]:
             verdicts[CHANGED],
             ", and ",
             verdicts[INCONCLUSIVE],
-            f" are inconclusive. This rests on {methods}.",
+            f" are inconclusive{f' ({reasons})' * bool(reasons)}. This rests on {methods}.",
         ),
     )
     if (after := found["share_after"])["rollouts"]:
@@ -58,22 +59,29 @@ def _findings(found: Record) -> Iterator[tuple[str, str]]:
             ),
         )
     if oracle := found.get("oracle"):
-        yield "Oracle", _oracle(oracle["layers"][str(oracle["layer"])], oracle["reader"])
+        yield "Oracle", _oracle(_main(oracle), oracle["reader"])
     if probe := found.get("probe"):
-        yield "Probe", _probe(probe["layers"][str(probe["layer"])])
+        yield "Probe", _probe(_main(probe))
     if differing := found["rollouts_with_disagreement"]:
+        failed = bool(probe) and not _main(probe)["at_end"]["passed"]
         yield (
             "Disagreement",
             sentence(
                 "In ",
                 linked(many(len(differing), "rollout"), disagreement="yes"),
                 ", two instruments are sure of different answers at some boundary.",
+                " That counts the probe, though it fails its control."
+                * (bool(probe) and not _main(probe)["at_end"]["passed"]),
             ),
         )
     for dose, steered in found.get("steering", {}).items():
         yield "Steering", _steering(dose, steered)
     if premise := found.get("premise"):
         yield "The premise", _premise(premise)
+
+
+def _main(instrument: Record) -> Record:
+    return instrument["layers"][str(instrument["layer"])]
 
 
 def _oracle(at: Record, reader: str) -> str:
@@ -188,8 +196,6 @@ def tables(found: Record) -> Iterator[str]:
         for name, at in found["questions"].items()
     ]
     yield table(["question", "verdict", *VERDICTS], rows, "Verdicts by question")
-    if found["inconclusive_because"]:
-        yield f"Inconclusive because {counts({f'{why}:': n for why, n in found['inconclusive_because'].items()})}."
     if (mass := found["forced"]["median_mass"]) is not None:
         yield f"When forced, the model gives one of the options a probability of {mass:.2f} at the median boundary."
     if found["agreement"]:
