@@ -70,8 +70,7 @@ def _findings(found: Record) -> Iterator[tuple[str, str]]:
                 "In ",
                 linked(many(len(differing), "rollout"), disagreement="yes"),
                 ", two instruments are sure of different answers at some boundary.",
-                " That counts the probe, though it fails its control."
-                * (bool(probe) and not _main(probe)["at_end"]["passed"]),
+                " That counts the probe, though it fails its control." * failed,
             ),
         )
     for dose, steered in found.get("steering", {}).items():
