@@ -25,7 +25,9 @@ def timeline(figure: Figure, found: Record) -> None:
         points(axes, places, rates, color="black", linestyle="", zorder=4, label="resampled (95% interval)")
     axes.axhline(SETTLED, color="0.5", linewidth=0.6, linestyle=":")
     if point["point"] is not None:
-        axes.axvspan(*(tokens[b] for b in point["interval"]), color=COLOURS[4], alpha=0.15, linewidth=0)
+        axes.axvspan(
+            *(tokens[b] for b in point["interval"]), color=COLOURS[4], alpha=0.15, linewidth=0, label="where it may lie"
+        )
         axes.axvline(point["token"], color=COLOURS[4], label=f"commitment point ({point['method']})")
     if example["written_at"] is not None:
         axes.axvline(example["written_at"], color="0.3", linestyle="--", linewidth=0.8, label="answer given")
