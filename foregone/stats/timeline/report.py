@@ -63,7 +63,7 @@ def _findings(found: Record) -> Iterator[tuple[str, str]]:
     if probe := found.get("probe"):
         yield "Probe", _probe(_main(probe))
     if differing := found["rollouts_with_disagreement"]:
-        failed = bool(probe) and not _main(probe)["at_end"]["passed"]
+        failed = probe is not None and not _main(probe)["at_end"]["passed"]
         yield (
             "Disagreement",
             sentence(
