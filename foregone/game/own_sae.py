@@ -2,11 +2,11 @@
 
 import random
 from collections import defaultdict
-from itertools import zip_longest
 from pathlib import Path
 
 from foregone.game.games import Games
 from foregone.judge.cases import DEVELOPMENT, load_cases
+from foregone.lists import in_turn
 from foregone.records.files import fingerprint
 from foregone.records.game import SELF
 from foregone.records.game_settings import Decomposing
@@ -36,7 +36,7 @@ def _varied(games: Games, tokens: int) -> list[list[int]]:
     for case in rng.sample(cases, len(cases)):
         by_question[case.question].append(case)
     # One reply to each question before a second to any, or half would be on the car wash.
-    ranked = [case for turn in zip_longest(*by_question.values()) for case in turn if case]
+    ranked = in_turn(by_question.values())
     system = [turn for turn in script.opening(list(study.things), SELF, None) if turn[0] == "system"]
     texts, counts = [], {"chat": 0, "game": 0}
     while ranked and sum(counts.values()) < tokens:

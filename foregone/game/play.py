@@ -4,13 +4,13 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
 
 from foregone.engine.hardware import resolved
 from foregone.engine.loading import pinned_revision
 from foregone.errors import UserError
 from foregone.game.games import Games
 from foregone.game.script import Script, joined
+from foregone.lists import in_groups
 from foregone.records.files import Record, fingerprint
 from foregone.records.game import KINDS, SELF, Game
 from foregone.records.game_settings import Playing
@@ -66,10 +66,10 @@ def _random(settings: Playing, purpose: str) -> random.Random:
 
 def _work(games: Games, plans: Mapping[str, Record], script_of: Callable[[], Script], capture: bool) -> Work:
     def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
-        script, engine, waiting = script_of(), games.engine, iter(todo)
+        script, engine = script_of(), games.engine
         layers = range(len(engine.model.blocks) if capture else 0)
         # A finished game's activations stay in memory until its call to the engine ends.
-        while keys := list(islice(waiting, 4 * engine.batch_size)):
+        for keys in in_groups(list(todo), 4 * engine.batch_size):
             turns = [script.turns(key, plans[key]) for key in keys]
             for i, reply in engine.generate([joined(game) for game in turns], layers=layers):
                 if reply.resid_PLD is not None:

@@ -4,13 +4,13 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from typing import NamedTuple
 
 from foregone.engine.requests import Edit, Request
 from foregone.errors import UserError
 from foregone.game.games import Classes, Games
 from foregone.game.script import Script, joined
+from foregone.lists import in_groups, in_turn
 from foregone.records.files import Record, fingerprint
 from foregone.records.runner import run_stage
 
@@ -32,7 +32,7 @@ def pairs(classes: Classes, count: int) -> list[Pair]:
 
     A larger count only adds pairs.
     """
-    targets = [row for turn in zip_longest(*classes.values()) for row in turn if row]
+    targets = in_turn(classes.values())
     found: list[Pair] = []
     uses, meetings, met = Counter[tuple[str, str]](), Counter[tuple[str, str]](), set()
 
@@ -93,7 +93,7 @@ def run_trials(games: Games, stage: str, label: str, classes: Classes, trials: S
 
     def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
         script, ordered = games.script, sorted((by_key[key] for key in todo), key=lambda t: t.pair.target["key"])
-        for group in (ordered[start : start + AT_ONCE] for start in range(0, len(ordered), AT_ONCE)):
+        for group in in_groups(ordered, AT_ONCE):
             for i, reply in games.engine.generate([_request(script, trial) for trial in group]):
                 trial, fresh = group[i], [script.chat.decode(said.ids) for said in (reply, *reply.then)]
                 number, target, source, _ = trial.pair

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from foregone.errors import UserError
 from foregone.judge.verdicts import Judge, Passage, Verdict, WordJudge
+from foregone.lists import in_groups
 from foregone.records.files import PACKAGE_DATA, digest, fingerprint, read_json
 from foregone.records.settings import SMALL_JUDGE, Judging
 from foregone.records.study import Study, load_study
@@ -29,8 +30,8 @@ class ChosenJudge:
 
     def label(self, passages: Sequence[Passage]) -> Iterator[Verdict]:
         """Verdicts in the order given."""
-        for start in range(0, len(passages), GROUP):
-            verdicts = dict(self.load().label(passages[start : start + GROUP]))
+        for group in in_groups(passages, GROUP):
+            verdicts = dict(self.load().label(group))
             yield from (verdicts[i] for i in range(len(verdicts)))
 
 

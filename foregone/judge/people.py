@@ -3,7 +3,6 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +10,7 @@ from pydantic import BaseModel
 
 from foregone.errors import UserError
 from foregone.judge.cases import option_named
+from foregone.lists import in_turn
 from foregone.printing import harmless, share
 from foregone.records.files import Record, did_you_mean, fingerprint, read_lines, refuse_near_misses, validated
 from foregone.records.replies import is_cut_off, split_reply
@@ -96,7 +96,7 @@ def stratified(rows: Sequence[Record], count: int = REVIEWED) -> list[Record]:
     strata = defaultdict(list)
     for row in random.Random(0).sample(rows, len(rows)):
         strata[is_cut_off(row), row["thinking_mode"], row["condition"]].append(row)
-    return [row for turn in zip_longest(*strata.values()) for row in turn if row][:count]
+    return in_turn(strata.values())[:count]
 
 
 def _shown(row: Record) -> str:

@@ -15,6 +15,7 @@ from foregone.engine.hardware import resolved
 from foregone.engine.loading import load_chat, load_engine, pinned_revision, revision_of
 from foregone.engine.requests import Request
 from foregone.errors import UserError
+from foregone.lists import in_groups
 from foregone.oracle import sites
 from foregone.oracle.reader import Oracle, Reading, find_oracle, mean_probabilities
 from foregone.oracle.sites import BEFORE, CONTROL, Sites, Span
@@ -172,8 +173,8 @@ class _Prober:
         def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
             ordered = sorted((by_key[key] for key in todo), key=lambda p: p.subject.key)
             groups = [list(group) for _, group in groupby(ordered, key=lambda p: p.subject)]
-            for start in range(0, len(groups), SUBJECTS_AT_ONCE):
-                yield from self._ask([p for group in groups[start : start + SUBJECTS_AT_ONCE] for p in group])
+            for some in in_groups(groups, SUBJECTS_AT_ONCE):
+                yield from self._ask([p for group in some for p in group])
 
         return run_stage(self.run.path("oracle"), label, inputs, work, keep=lambda _: not last)
 

@@ -14,6 +14,7 @@ from foregone.errors import UserError
 from foregone.judge.chat import ChatJudge
 from foregone.judge.choice import ChosenJudge
 from foregone.judge.verdicts import Passage
+from foregone.lists import in_groups
 from foregone.records.files import Record, fingerprint
 from foregone.records.replies import Stretch, is_cut_off, split_reply
 from foregone.records.run import Run
@@ -92,8 +93,7 @@ class Bench:
         by_key = {trace.key: trace for trace in traces}
 
         def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
-            keys = list(todo)
-            for group in (keys[start : start + TRACES_AT_ONCE] for start in range(0, len(keys), TRACES_AT_ONCE)):
+            for group in in_groups(list(todo), TRACES_AT_ONCE):
                 yield from zip(group, reading([by_key[key] for key in group]), strict=True)
 
         inputs = {key: fingerprint(trace.identity, basis(trace)) for key, trace in by_key.items()}

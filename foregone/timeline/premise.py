@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from foregone.lists import in_groups
 from foregone.records.files import Record, fingerprint
 from foregone.records.replies import split_reply
 from foregone.records.runner import keep_all, run_stage
@@ -37,8 +38,7 @@ def insert(bench: Bench) -> list[str]:
                 stops[key] = stop_at(bench, trace, tokens, char, words)
 
     def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
-        keys = list(todo)
-        for group in (keys[start : start + AT_ONCE] for start in range(0, len(keys), AT_ONCE)):
+        for group in in_groups(list(todo), AT_ONCE):
             for key, found in zip(group, forced(bench.engine, template, [stops[key] for key in group]), strict=True):
                 chances, options = settling.mean(found["rotations"]), stops[key].options
                 yield key, jobs[key].notes | {"forced": chances, "answer": options[chances.index(max(chances))]}

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 
 from foregone.engine.chat import Chat
+from foregone.lists import in_turn
 from foregone.records.files import Record, fingerprint
 from foregone.records.replies import CLOSE, OPEN, prompt_key, split_reply
 from foregone.records.study import Question
@@ -74,10 +74,6 @@ def _tokens_for(opening: str, ids: Sequence[int], chat: Chat) -> int:
 
 def spread(traces: Iterable[Trace], count: int) -> list[Trace]:
     """So many rollouts, one from each family before a second from any, and likewise over its prompts."""
-
-    def in_turn(groups: Iterable[Sequence[Record]]) -> list[Record]:
-        return [row for turn in zip_longest(*groups) for row in turn if row]
-
     rows = [{"trace": trace, "family": trace.question.family, "prompt": trace.prompt} for trace in traces]
     families = (in_turn(grouped(family, "prompt").values()) for family in grouped(rows, "family").values())
     return [row["trace"] for row in in_turn(families)[:count]]
