@@ -178,7 +178,9 @@ def game(args: Namespace) -> None:
     if flags.get("sae", {}).keys() & {"sae", "sae_layer"}:
         flags["sae"] = {"sae": None, "sae_layer": None} | flags["sae"]
     owners = {name: step for step, kind in reversed(STEPS.items()) for name in given(args, kind)}
-    if stray := [name for name in owners if name != "batch_size" and not any(name in used for used in flags.values())]:
+    if stray := [
+        name for name in owners if name not in Batched.model_fields and not any(name in used for used in flags.values())
+    ]:
         raise UserError(f"--{stray[0].replace('_', '-')} is a flag of {owners[stray[0]]}, not of {args.step}.")
 
     def model_of(preset: str) -> str:

@@ -11,7 +11,7 @@ import tiny
 from foregone.engine import hardware, packing
 from foregone.engine.families import blocks_of
 from foregone.engine.requests import Edit, Request, Sampling, Tap
-from foregone.engine.sampling import choose
+from foregone.engine.sampling import Chooser
 from foregone.errors import UserError
 
 every_family = pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -95,8 +95,12 @@ def test_sampling_gives_the_distribution_that_transformers_does(rule):
     scores = TopKLogitsWarper(rule.top_k or 600)(None, logits / rule.temperature)
     expected = TopPLogitsWarper(rule.top_p)(None, scores).softmax(-1)[0]
     count = 4000
-    tokens = choose(logits.expand(count, -1), [rule] * count, [(i + 0.5) / count for i in range(count)])
-    torch.testing.assert_close(torch.tensor(tokens).bincount(minlength=600) / count, expected, atol=1.1 / count, rtol=0)
+    for may_wait in (True, False):
+        choose = Chooser([Sampling(), *[rule] * count], tiny.CPU, may_wait)
+        greedy, *tokens = choose(logits.expand(count + 1, -1), torch.arange(-0.5, count) / count)
+        assert greedy == logits.argmax()
+        shares = torch.stack(tokens).bincount(minlength=600) / count
+        torch.testing.assert_close(shares, expected, atol=1.1 / count, rtol=0)
 
 
 def test_each_stop_token_ends_only_its_own_row(model_folder):

@@ -12,6 +12,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from foregone.engine.families import blocks_of
 from foregone.engine.loading import load_engine
 from foregone.records.files import read_lines, write_lines
+from foregone.records.settings import Batched
 from foregone.records.study import DEFAULT
 
 CPU = torch.device("cpu")
@@ -104,7 +105,7 @@ def plain(folder):
 
 
 def engine(folder, batch_size=64):
-    return load_engine(folder, CPU, "float32", batch_size)
+    return load_engine(folder, CPU, "float32", Batched(batch_size=batch_size))
 
 
 @torch.no_grad()

@@ -1,98 +1,172 @@
 """The decode loop: finished rows leave the batch and waiting ones join, within a memory budget."""
 
+import heapq
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from foregone.engine.caches import Layers, RowCache
+from foregone.engine.caches import TreeCache
 from foregone.engine.model import Model
+from foregone.engine.pages import Held, PageCache, page_bytes, pages_for
 from foregone.engine.requests import Edit, LowRank, Reply
 from foregone.engine.rows import Row
-from foregone.engine.sampling import choose
+from foregone.engine.sampling import Chooser
+from foregone.engine.tree import Nodes
 
 HEADROOM = 512
-"""Slots are made this much longer than the longest row, or as much as the budget leaves, since growing copies them."""
+"""A row joins only if the cache would leave every row this many more tokens, or all that it can use."""
 FEED = 32
 """The most tokens of a new turn that one row feeds in one step."""
 
 
+@dataclass
+class _Feed:
+    """What the cache lacks of each row, packed: its last token, or a new turn."""
+
+    tokens: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)
+    captures: dict[int, tuple[Row, int]] = field(default_factory=dict)
+    speakers: dict[int, Row] = field(default_factory=dict)
+    """Those that catch up, and say more."""
+
+    def add(self, row: Row, start: int) -> None:
+        stop, shift = min(len(row.sequence), start + FEED), len(self.tokens) - start
+        self.tokens += row.sequence[start:stop]
+        self.positions += range(start, stop)
+        self.counts.append(stop - start)
+        for edit in row.edits:
+            if places := edit.places(start, stop):
+                self.edits.append(edit.at([(position + shift, vector) for position, vector in places]))
+        self.captures |= {p + shift: (row, p) for p in row.uncaptured() if p < stop}
+        if row.speaking and stop == len(row.sequence):
+            self.speakers[len(self.tokens) - 1] = row
+
+
 class Decoder:
     def __init__(
-        self, model: Model, adapter: LowRank | None, layers: Sequence[int], max_rows: int, cache_bytes: int
+        self,
+        model: Model,
+        adapter: LowRank | None,
+        layers: Sequence[int],
+        coming: Sequence[Row],
+        max_rows: int,
+        cache_bytes: int,
     ) -> None:
         self.model, self.adapter, self.layers = model, adapter, layers
-        self.max_rows, self.cache_bytes = max_rows, cache_bytes
-        self.cache = RowCache()
-        self.rows: list[Row] = []
-        self.token_bytes = 1
+        self._coming, self._max_rows, self._cache_bytes = coming, max_rows, cache_bytes
+        self.rows: dict[Row, Held] = {}
+        self._cache: PageCache | None = None
 
-    def join(self, row: Row, logits_V: Tensor, path: Layers) -> Iterator[tuple[int, Reply]]:
-        """Add a prefilled row, first decoding the others until there is room for it."""
-        self._extend([row], logits_V[None].clone())
-        if row.done:
-            yield row.reply()
-            return
-        self.token_bytes = sum(k[:, 0].nbytes + v[:, 0].nbytes for k, v in path.values())
-        while len(self.rows) >= self._shape(len(row.sequence))[0]:
-            yield from self.step()
-        self._fit(len(row.sequence))
-        self.cache.add(path)
-        self.rows.append(row)
+    def join(self, arrivals: Sequence[tuple[Row, Tensor, Nodes]], source: TreeCache) -> Iterator[tuple[int, Reply]]:
+        """Add prefilled (row, logits_V, path), decoding the others until there is room for each."""
+        for first in range(0, len(arrivals), self._max_rows):
+            rows, logits, _ = zip(*arrivals[first : first + self._max_rows], strict=True)
+            choose, uniform_1B, allowed = self._rules(rows, 1)
+            tokens_B = choose(_limited(torch.stack(logits), allowed), uniform_1B[0])
+            for row, token in zip(rows, tokens_B.tolist(), strict=True):
+                row.take([token])
+        for row, _, path in arrivals:
+            if row.done:
+                yield row.reply()
+                continue
+            cache = self._cache = self._cache or self._allocate(source)
+            while self.rows and not self._has_room(cache, row, path):
+                cache.fill(source)
+                yield from self.step()
+            self.rows[row] = cache.add(path)
+        if self._cache:
+            self._cache.fill(source)
 
     def step(self) -> Iterator[tuple[int, Reply]]:
-        """Feed each row what its cache lacks: its last token, or a new turn. Those that catch up say one more."""
-        while len(self.rows) > self._shape(0)[0]:
-            self._remove(len(self.rows) - 1)
-        self._fit(0)
-        tokens: list[int] = []
-        positions: list[int] = []
-        edits: list[Edit] = []
-        captures: dict[int, tuple[Row, int]] = {}
-        counts, speakers = [], {}
-        for row, start in zip(self.rows, self.cache.lengths, strict=True):
-            stop, shift = min(len(row.sequence), start + FEED), len(tokens) - start
-            tokens += row.sequence[start:stop]
-            positions += range(start, stop)
-            counts.append(stop - start)
-            edits += [e.at([(p + shift, v) for p, v in places]) for e in row.edits if (places := e.places(start, stop))]
-            captures |= {p + shift: (row, p) for p in row.uncaptured() if p < stop}
-            if row.speaking and stop == len(row.sequence):
-                speakers[len(tokens) - 1] = row
-        self.cache.advance(counts)
-        with self.model.watching(list(captures), self.layers if captures else ()) as found:
-            logits_BV = self.model.logits(tokens, positions, self.cache, list(speakers), edits, self.adapter)
-        for slot, (row, position) in enumerate(captures.values()):
+        """One pass; or on an accelerator, while every row only speaks, many without a wait in between."""
+        assert self._cache
+        passes = self._make_room(self._cache)
+        feed = _Feed()
+        for row, held in self.rows.items():
+            feed.add(row, held.length)
+        self._cache.prepare(list(self.rows.values()), feed.counts, passes)
+        for held, count in zip(self.rows.values(), feed.counts, strict=True):
+            held.length += count
+        with (
+            self.model.changed(feed.edits, self.adapter),
+            self.model.watching(list(feed.captures), self.layers if feed.captures else ()) as found,
+        ):
+            said = self._run(self._cache, feed, passes)
+        for slot, (row, position) in enumerate(feed.captures.values()):
             row.store(position, found, slot)
-        self._extend(list(speakers.values()), logits_BV)
-        for slot in reversed(range(len(self.rows))):
-            if self.rows[slot].done:
-                yield self._remove(slot).reply()
+        for row, tokens in zip(feed.speakers.values(), said, strict=True):
+            self.rows[row].length += row.take(tokens) - 1
+        for row in [row for row in self.rows if row.done]:
+            self._cache.remove(self.rows.pop(row))
+            yield row.reply()
 
-    def _extend(self, rows: list[Row], logits_BV: Tensor) -> None:
-        for row, logits_V in zip(rows, logits_BV, strict=True):
-            if legal := row.legal():
-                kept = logits_V[legal]
-                logits_V.fill_(-torch.inf)[legal] = kept
-        tokens = choose(logits_BV, [row.turn.sampling for row in rows], [row.next_draw for row in rows])
-        for row, token in zip(rows, tokens, strict=True):
-            row.take(token)
+    def _run(self, cache: PageCache, feed: _Feed, passes: int) -> list[list[int]]:
+        """What each speaker says. What follows the end of its turn is thrown away."""
+        tensor = partial(torch.tensor, dtype=torch.long, device=self.model.device)
+        tokens_T, positions_T, at_B, number_1 = map(tensor, (feed.tokens, feed.positions, list(feed.speakers), [0]))
+        if not feed.speakers:
+            cache.begin(positions_T)
+            self.model.logits(tokens_T, positions_T, cache, at_B)
+            return []
+        choose, uniform_SB, allowed = self._rules(list(feed.speakers.values()), passes)
+        said_SB, total = torch.zeros_like(uniform_SB, dtype=torch.long), uniform_SB.new_zeros(())
 
-    def _shape(self, joining: int) -> tuple[int, int]:
-        """The slots and tokens per slot that the budget gives, with a row of this length joining."""
-        needed = max([joining, *(len(row.sequence) for row in self.rows)])
-        budget, capacity = self.cache_bytes // self.token_bytes, self.cache.capacity
-        if not needed <= capacity <= 2 * (needed + HEADROOM):
-            capacity = max(needed + needed // 4 + 16, min(needed + HEADROOM, budget // self.max_rows))
-        return max(1, min(self.max_rows, budget // capacity)), capacity
+        def one_pass() -> None:
+            cache.begin(positions_T)
+            logits_BV = self.model.logits(tokens_T, positions_T, cache, at_B)
+            total.add_(logits_BV.sum())
+            tokens_B = choose(_limited(logits_BV, allowed), uniform_SB.index_select(0, number_1)[0])
+            said_SB.index_copy_(0, number_1, tokens_B[None])
+            tokens_T.index_copy_(0, at_B, tokens_B)
+            positions_T.add_(1)
+            number_1.add_(1)
 
-    def _fit(self, joining: int) -> None:
-        rows, capacity = self._shape(joining)
-        if capacity != self.cache.capacity or (joining and len(self.rows) == self.cache.rows):
-            # Slots that nothing waits for are not allocated again.
-            self.cache.resize(rows if joining else len(self.rows), capacity)
+        self.model.repeat(one_pass, passes)
+        self.model.finite(total)
+        return said_SB.T.tolist()
 
-    def _remove(self, slot: int) -> Row:
-        self.cache.remove(slot)
-        self.rows[slot], self.rows[-1] = self.rows[-1], self.rows[slot]
-        return self.rows.pop()
+    def _rules(self, rows: Sequence[Row], passes: int) -> tuple[Chooser, Tensor, Tensor | None]:
+        """Also the draws for each pass, and the (row, token) pairs allowed to rows that have choices."""
+        device = self.model.device
+        uniform_SB = torch.from_numpy(np.stack([row.draws(passes) for row in rows], 1)).to(device, torch.float32)
+        allowed = [(n, token) for n, row in enumerate(rows) for token in row.legal()]
+        choose = Chooser([row.turn.sampling for row in rows], device, may_wait=self.model.burst == 1)
+        return choose, uniform_SB, torch.tensor(allowed, device=device).T if allowed else None
+
+    def _allocate(self, source: TreeCache) -> PageCache:
+        """All that the longest rows could come to need, if the budget has it. It always holds any one row."""
+        most = heapq.nlargest(self._max_rows, (pages_for(row.longest + self.model.burst) for row in self._coming))
+        return PageCache(source.layers, max(most[0], min(sum(most), self._cache_bytes // page_bytes(source.layers))))
+
+    def _has_room(self, cache: PageCache, row: Row, path: Nodes) -> bool:
+        if len(self.rows) >= self._max_rows:
+            return False
+        held = {other: len(kept.pages) for other, kept in self.rows.items()} | {row: pages_for(len(path))}
+        growth = sum(max(0, pages_for(min(r.longest, len(r.sequence) + HEADROOM)) - n) for r, n in held.items())
+        return cache.needs(path) + growth <= len(cache.free)
+
+    def _make_room(self, cache: PageCache) -> int:
+        """Push out the newest rows until the next step fits; a later pass takes them up. Gives the step's passes."""
+        while True:
+            passes = 1
+            if self.model.burst > 1 and all(row.only_speaks(held.length) for row, held in self.rows.items()):
+                context = self.model.context - max(len(row.sequence) for row in self.rows)
+                passes = min(self.model.burst, context, max(row.left for row in self.rows))
+            ends = {row: min(len(row.sequence), held.length + FEED) + passes - 1 for row, held in self.rows.items()}
+            if sum(max(0, pages_for(end) - len(self.rows[row].pages)) for row, end in ends.items()) <= len(cache.free):
+                return passes
+            cache.remove(self.rows.popitem()[1])
+
+
+def _limited(logits_BV: Tensor, allowed: Tensor | None) -> Tensor:
+    if allowed is not None:
+        rows, tokens = allowed
+        kept = logits_BV[rows, tokens]
+        logits_BV.index_fill_(0, rows.unique(), -torch.inf)[rows, tokens] = kept
+    return logits_BV

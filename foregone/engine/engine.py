@@ -1,6 +1,6 @@
 """The three verbs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -16,16 +16,19 @@ from foregone.engine.requests import RESIDUAL, LowRank, Reply, Request, Tap
 from foregone.engine.rows import Row
 from foregone.engine.tree import Tree
 from foregone.errors import UserError
+from foregone.records.settings import Batched
 
 T = TypeVar("T")
 
 
 class Engine:
-    def __init__(self, model: Model, chat: Chat, batch_size: int = 64) -> None:
+    def __init__(self, model: Model, chat: Chat, limits: Batched) -> None:
         self.model, self.chat = model, chat
-        self.batch_size = batch_size
+        self.batch_size = limits.batch_size
         self.chunk_tokens = 384 if model.device.type == "cpu" else 2048
-        self.cache_bytes = free_bytes(model.device) // 2
+        # Each device holds the cache of its own blocks.
+        room = min(free_bytes(on) * len(model.blocks) // n for on, n in Counter(model.block_devices).items())
+        self.cache_bytes = int(limits.cache_gib * 2**30) if limits.cache_gib else room // 2
 
     @torch.inference_mode()
     def generate(
@@ -121,38 +124,33 @@ class Engine:
                 waiting[prompt[-1]] += 1
 
         cache, held = TreeCache(tree), {}
-        decoder = Decoder(self.model, adapter, layers, min(self.batch_size, len(rows)), self.cache_bytes)
+        decoder = Decoder(self.model, adapter, layers, rows, self.batch_size, self.cache_bytes)
         for chunk in self._chunks(cache):
-            nodes = [n for n in range(chunk.start, chunk.stop) if n in reads or n in waiting]
-            watched = [n for n in range(chunk.start, chunk.stop) if n in captures]
-            with self.model.watching([n - chunk.start for n in watched], layers if watched else ()) as found:
-                logits_PV = self.model.logits(
-                    tree.tokens[chunk],
-                    tree.positions[chunk],
-                    cache,
-                    [n - chunk.start for n in nodes],
-                    tree.edits(chunk.start, chunk.stop),
-                    adapter,
-                )
+            inside = range(chunk.start, chunk.stop)
+            nodes, watched = [n for n in inside if n in reads or n in waiting], [n for n in inside if n in captures]
+            with (
+                self.model.changed(tree.edits(chunk.start, chunk.stop), adapter),
+                self.model.watching([n - chunk.start for n in watched], layers if watched else ()) as found,
+            ):
+                at = [n - chunk.start for n in nodes]
+                logits_PV = self.model.finite(self.model.logits(tree.tokens[chunk], tree.positions[chunk], cache, at))
             for slot, node in enumerate(watched):
-                for row, position in captures[node]:
+                for row, position in captures.pop(node):
                     row.store(position, found, slot)
-            for node, logits_V in zip(nodes, logits_PV, strict=True):
-                if node in waiting:
-                    held[node] = logits_V
-                if node in reads:
-                    logprobs = logits_V.log_softmax(-1)[[token for _, _, token in reads[node]]].tolist()
-                    for (sums, which, _), logprob in zip(reads[node], logprobs, strict=True):
-                        sums[which] += logprob
-            for node in range(chunk.start, chunk.stop):
-                for row, prompt, sums in ready.get(node, ()):
-                    row.logprobs = row.logprobs or sums
-                    if row.done:
-                        yield row.reply()
-                        continue
-                    waiting[prompt[-1]] -= 1
-                    logits_V = held[prompt[-1]] if waiting[prompt[-1]] else held.pop(prompt[-1])
-                    yield from decoder.join(row, logits_V, cache.path(prompt))
+            held |= {node: logits_PV[slot].clone() for slot, node in enumerate(nodes) if node in waiting}
+            if scored := [(slot, *read) for slot, node in enumerate(nodes) for read in reads.pop(node, ())]:
+                logprobs = logits_PV.log_softmax(-1)[[read[0] for read in scored], [read[-1] for read in scored]]
+                for (_, sums, which, _), logprob in zip(scored, logprobs.tolist(), strict=True):
+                    sums[which] += logprob
+            arrivals = []
+            for row, prompt, sums in (entry for node in inside for entry in ready.pop(node, ())):
+                row.logprobs = row.logprobs or sums
+                if row.done:
+                    yield row.reply()
+                    continue
+                waiting[prompt[-1]] -= 1
+                arrivals.append((row, held[prompt[-1]] if waiting[prompt[-1]] else held.pop(prompt[-1]), prompt))
+            yield from decoder.join(arrivals, cache)
         del cache
         while decoder.rows:
             yield from decoder.step()
@@ -166,9 +164,8 @@ class Engine:
         cache, parts = TreeCache(tree), []
         for chunk in self._chunks(cache):
             at = [n - chunk.start for n in range(chunk.start, chunk.stop) if n in slots]
-            edits = tree.edits(chunk.start, chunk.stop)
-            with self.model.watching(at, layers, tap) as found:
-                self.model.run_to(max(layers), tree.tokens[chunk], tree.positions[chunk], cache, edits)
+            with self.model.changed(tree.edits(chunk.start, chunk.stop)), self.model.watching(at, layers, tap) as found:
+                self.model.run_to(max(layers), tree.tokens[chunk], tree.positions[chunk], cache)
             parts.append(found)
         resid = {layer: torch.cat([part[layer] for part in parts]) for layer in layers}
         for i, nodes in zip(left, wanted, strict=True):

@@ -1,6 +1,8 @@
 """What this machine can do: device, memory and number format."""
 
+import ctypes
 import gc
+import platform
 import warnings
 from typing import TypeVar
 
@@ -26,6 +28,14 @@ def choose_device(name: str | None = None) -> torch.device:
     return device
 
 
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    if device.type == "cpu":
+        return f"cpu ({torch.cpu.get_capabilities().get('cpu_name')}, {torch.get_num_threads()} threads)"
+    return str(device)
+
+
 def fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
@@ -36,7 +46,7 @@ def fast_bfloat16(device: torch.device) -> bool:
 
 def choose_dtype(device: torch.device, name: str | None = None) -> str:
     """Never float16, which Gemma-3's activations overflow."""
-    if name == "bfloat16" and not fast_bfloat16(device):
+    if name not in (None, "float32") and not fast_bfloat16(device):
         warnings.warn("This device has no bfloat16 instructions: float32 is many times faster.", stacklevel=2)
     return name or ("bfloat16" if fast_bfloat16(device) else "float32")
 
@@ -45,6 +55,14 @@ def resolved(settings: S) -> tuple[S, torch.device]:
     """The settings with their number format filled in, and their device."""
     device = choose_device(settings.device)
     return settings.model_copy(update={"dtype": choose_dtype(device, settings.dtype)}), device
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, so that every pass would fault its activations in afresh."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**28)
+        libc.mallopt(mmap_threshold, 2**25)
 
 
 def release(device: torch.device) -> None:

@@ -2,23 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from foregone.engine import packing
 from foregone.engine.caches import attention
 from foregone.engine.chat import Chat
 from foregone.engine.engine import Engine
 from foregone.engine.families import context_of
-from foregone.engine.hardware import release
+from foregone.engine.hardware import keep_freed_memory, release
 from foregone.engine.model import Model
 from foregone.errors import UserError
 from foregone.records.files import digest, fingerprint
+from foregone.records.settings import QUANTISED, WEIGHT_BYTES, Batched
 
+WEIGHTS_SHARE = 0.9
+"""Of a GPU's free memory, the most that weights take if there are other GPUs."""
 _SAMPLE_BYTES = 2**16
 
 
@@ -31,7 +36,7 @@ def fetching(name: str) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise UserError(
-            f"{name} does not fit this device's memory. Use a smaller model or another --device."
+            f"{name} does not fit this device's memory. Use a smaller model, another --device, or --dtype int8."
         ) from error
     except (OSError, ValueError) as error:
         raise UserError(
@@ -72,10 +77,14 @@ def load_chat(name: str, revision: str | None = None) -> Chat:
         return Chat(AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False))
 
 
+def _config(name: str, revision: str | None) -> Any:
+    with fetching(name):
+        return AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+
+
 def shape_of(name: str, revision: str | None = None) -> tuple[int, int]:
     """A model's blocks and its context, with no weights loaded."""
-    with fetching(name):
-        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
+    config = _config(name, revision)
     return config.get_text_config().num_hidden_layers, context_of(config)
 
 
@@ -83,28 +92,61 @@ def load_engine(
     name: str,
     device: torch.device,
     dtype: str,
-    batch_size: int = 64,
+    limits: Batched | None = None,
     revision: str | None = None,
     trainable: bool = False,
 ) -> Engine:
     """A trainable engine keeps the plain linear layers, since packed ones pass no gradient."""
-    AttentionInterface.register("foregone", attention)
     release(device)
     chat = load_chat(name, revision)
     with fetching(name):
         module = AutoModelForCausalLM.from_pretrained(
             name,
             revision=revision,
-            dtype=getattr(torch, dtype),
-            device_map=device,
-            attn_implementation="foregone",
+            dtype=torch.bfloat16 if dtype in QUANTISED else getattr(torch, dtype),
+            quantization_config=_quantising(dtype),
             use_safetensors=True,
             trust_remote_code=False,
-        ).eval()
+            **_placing(name, revision, device, dtype),
+        )
+    if {"cpu", "disk"} & set(getattr(module, "hf_device_map", {}).values()) and device.type != "cpu":
+        raise UserError(f"{name} does not fit this machine's GPUs. Use a smaller model, or --dtype int8 or nf4.")
+    return engine_for(module, name, chat, limits, packed=not trainable and dtype not in QUANTISED)
+
+
+def engine_for(module: Any, name: str, chat: Chat, limits: Batched | None = None, packed: bool = True) -> Engine:
+    """Take over a `transformers` model."""
+    keep_freed_memory()
     # Gemma ends its turn with a token that only the generation config lists.
     listed = module.generation_config.eos_token_id
     stop_ids = {chat.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])} - {None}
-    model = Model(module, name, frozenset(stop_ids))
-    if device.type == "cpu" and not trainable and packing.can_pack(dtype):
+    model = Model(module.eval(), name, frozenset(stop_ids))
+    AttentionInterface.register("foregone", attention)
+    module.set_attn_implementation("foregone")
+    if packed and model.device.type == "cpu" and packing.can_pack(str(model.dtype).removeprefix("torch.")):
         packing.pack(module, [*model.linears, "lm_head"])
-    return Engine(model, chat, batch_size)
+    return Engine(model, chat, limits or Batched())
+
+
+def _quantising(dtype: str) -> Any:
+    if dtype not in QUANTISED:
+        return None
+    if not find_spec("bitsandbytes"):
+        raise UserError(f"--dtype {dtype} needs bitsandbytes. Install it with: pip install bitsandbytes")
+    return BitsAndBytesConfig(
+        load_in_8bit=dtype == "int8",
+        load_in_4bit=dtype == "nf4",
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_compute_dtype=torch.bfloat16,
+    )
+
+
+def _placing(name: str, revision: str | None, device: torch.device, dtype: str) -> dict[str, Any]:
+    """A GPU without a number stands for them all: a model that would leave one no room spreads over them."""
+    if device.type == "cuda" and device.index is None and torch.cuda.device_count() > 1:
+        with torch.device("meta"):
+            empty = AutoModelForCausalLM.from_config(_config(name, revision))
+        if empty.num_parameters() * WEIGHT_BYTES[dtype] > WEIGHTS_SHARE * torch.cuda.mem_get_info(device)[0]:
+            free = {n: torch.cuda.mem_get_info(n)[0] for n in range(torch.cuda.device_count())}
+            return {"device_map": "balanced", "max_memory": {n: int(WEIGHTS_SHARE * size) for n, size in free.items()}}
+    return {"device_map": device}

@@ -1,8 +1,9 @@
-"""One forward pass of a `transformers` model. All hooks are set here, and none outlives its pass."""
+"""One forward pass of a `transformers` model. All hooks are set here, and none outlives its passes."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,11 +11,14 @@ from torch import Tensor, nn
 
 from foregone.engine.caches import Cache
 from foregone.engine.families import blocks_of, context_of, linear_shapes
-from foregone.engine.requests import RESIDUAL, Edit, LowRank, Tap
+from foregone.engine.graphs import Repeater
+from foregone.engine.requests import RESIDUAL, Combine, Edit, LowRank, Tap
 from foregone.engine.tree import Nodes
 from foregone.errors import UserError
 
-Ints = Sequence[int] | Nodes
+Ints = Sequence[int] | Nodes | Tensor
+BURST = 32
+"""The decode steps that an accelerator takes between two looks at its tokens."""
 
 
 class _Deepest(Exception):
@@ -29,35 +33,45 @@ class Model:
         self.linears = linear_shapes(module)
         self.device: torch.device = module.get_input_embeddings().weight.device
         self.dtype: torch.dtype = module.get_input_embeddings().weight.dtype
+        self.block_devices = [next(block.parameters()).device for block in self.blocks]
+        self.burst = 1 if self.device.type == "cpu" else BURST
+        whole = set(self.block_devices) == {self.device} and not getattr(module, "is_quantized", False)
+        self.repeat = Repeater(self.device, graphs=self.device.type == "cuda" and whole)
+        self._part = cache(module.get_submodule)
 
-    def logits(
-        self,
-        tokens: Ints,
-        positions: Ints,
-        cache: Cache,
-        at: Sequence[int],
-        edits: Sequence[Edit] = (),
-        adapter: LowRank | None = None,
-    ) -> Tensor:
-        """Float32 logits_PV at the given tokens of the pass; the output head sees no others."""
-        with ExitStack() as hooks:
+    def placed(self, adapter: LowRank) -> LowRank:
+        """The adapter in the model's number format, each part beside its layer."""
+        devices = {
+            part: on for block, on in zip(self.blocks, self.block_devices, strict=True) for part in block.modules()
+        }
+        return {
+            name: (down.to(device, self.dtype), up.to(device, self.dtype))
+            for name, (down, up) in adapter.items()
+            for device in [devices[self._part(name)]]
+        }
+
+    @contextmanager
+    def changed(self, edits: Sequence[Edit], adapter: LowRank | None = None) -> Iterator[None]:
+        with editing(self.blocks, edits), ExitStack() as hooks:
             for name, (down, up) in (adapter or {}).items():
-                hook = partial(_add_low_rank, down, up)
-                hooks.enter_context(self.module.get_submodule(name).register_forward_hook(hook))
-            if not at:
-                self.run_to(len(self.blocks) - 1, tokens, positions, cache, edits)
-                return torch.empty(0, 0, device=self.device)
-            hooks.enter_context(editing(self.blocks, edits))
-            return self._finite(self._forward(tokens, positions, cache, at).logits[0].float())
+                hooks.enter_context(self._part(name).register_forward_hook(partial(_add_low_rank, down, up)))
+            yield
 
-    def run_to(self, layer: int, tokens: Ints, positions: Ints, cache: Cache, edits: Sequence[Edit]) -> None:
+    def logits(self, tokens: Ints, positions: Ints, store: Cache, at: Ints) -> Tensor:
+        """Float32 logits_PV at the given tokens of the pass; the output head sees no others. They may not be finite."""
+        if not len(at):
+            self.run_to(len(self.blocks) - 1, tokens, positions, store)
+            return torch.empty(0, 0, device=self.device)
+        return self._forward(tokens, positions, store, at).logits[0].to(self.device, torch.float32)
+
+    def run_to(self, layer: int, tokens: Ints, positions: Ints, store: Cache) -> None:
         """A pass in which no deeper block runs."""
 
         def stop(*_: Any) -> None:
             raise _Deepest
 
-        with editing(self.blocks, edits), self.blocks[layer].register_forward_hook(stop), suppress(_Deepest):
-            self._forward(tokens, positions, cache, ())
+        with self.blocks[layer].register_forward_hook(stop), suppress(_Deepest):
+            self._forward(tokens, positions, store, [])
 
     @contextmanager
     def watching(self, at: Sequence[int], layers: Sequence[int], tap: Tap = RESIDUAL) -> Iterator[dict[int, Tensor]]:
@@ -65,7 +79,7 @@ class Model:
         found = dict.fromkeys(layers, torch.empty(0))
 
         def read(layer: int, _module: nn.Module, inputs: Any, output: Any) -> None:
-            found[layer] = self._finite(_resid(inputs if tap.side == "input" else output)[list(at)].float().cpu())
+            found[layer] = self.finite(_resid(inputs if tap.side == "input" else output)[list(at)].float().cpu())
 
         with ExitStack() as hooks:
             for layer in layers:
@@ -76,17 +90,17 @@ class Model:
                 hooks.enter_context(module.register_forward_hook(partial(read, layer)))
             yield found
 
-    def _forward(self, tokens: Ints, positions: Ints, cache: Cache, at: Sequence[int]) -> Any:
+    def _forward(self, tokens: Ints, positions: Ints, store: Cache, at: Ints) -> Any:
         tensor = partial(torch.as_tensor, dtype=torch.long, device=self.device)
         return self.module(
             input_ids=tensor(tokens)[None],
             position_ids=tensor(positions)[None],
-            logits_to_keep=tensor(list(at)),
+            logits_to_keep=tensor(at),
             use_cache=False,
-            engine_cache=cache,
+            engine_cache=store,
         )
 
-    def _finite(self, values: Tensor) -> Tensor:
+    def finite(self, values: Tensor) -> Tensor:
         if not values.sum().isfinite():
             raise UserError(f"{self.name} gave NaN or infinity. Check its weights, or try --dtype float32.")
         return values
@@ -96,18 +110,35 @@ class Model:
 def editing(blocks: nn.ModuleList, edits: Sequence[Edit]) -> Iterator[None]:
     """Apply edits to a pass, counting positions through its rows in turn. Gradients flow, so training uses this too."""
 
-    def apply(edits: list[Edit], _block: nn.Module, _inputs: Any, output: Any) -> Any:
+    # Edits that can be made as one are: those of a layer that combine alike, unless two meet at a position.
+    groups: dict[int, dict[tuple[int, Combine], list[Edit]]] = defaultdict(lambda: defaultdict(list))
+    turns = Counter[tuple[int, int]]()
+    for edit in edits:
+        turn = max(turns[edit.layer, position] for position in edit.positions)
+        for position in edit.positions:
+            turns[edit.layer, position] = turn + 1
+        groups[edit.layer][turn, edit.combine].append(edit)
+
+    @cache
+    def joined(layer: int, device: torch.device) -> list[tuple[Combine, Tensor, Tensor]]:
+        return [
+            (
+                combine,
+                torch.tensor([position for edit in group for position in edit.positions], device=device),
+                torch.cat([edit.vectors_PD for edit in group]).to(device),
+            )
+            for (_, combine), group in sorted(groups[layer].items(), key=lambda item: item[0][0])
+        ]
+
+    def apply(layer: int, _block: nn.Module, _inputs: Any, output: Any) -> Any:
         resid_TD = _resid(output).clone()
-        for edit in edits:
-            at = list(edit.positions)
-            vectors_PD = edit.vectors_PD.to(resid_TD.device)
-            resid_TD[at] = edit.combine(resid_TD[at].float(), vectors_PD).to(resid_TD.dtype)
+        for combine, at_P, vectors_PD in joined(layer, resid_TD.device):
+            resid_TD[at_P] = combine(resid_TD[at_P].float(), vectors_PD).to(resid_TD.dtype)
         return (resid_TD.view_as(output[0]), *output[1:]) if isinstance(output, tuple) else resid_TD.view_as(output)
 
     with ExitStack() as hooks:
-        for layer in {edit.layer for edit in edits}:
-            hook = partial(apply, [edit for edit in edits if edit.layer == layer])
-            hooks.enter_context(blocks[layer].register_forward_hook(hook, prepend=True))
+        for layer in list(groups):
+            hooks.enter_context(blocks[layer].register_forward_hook(partial(apply, layer), prepend=True))
         yield
 
 
@@ -116,4 +147,4 @@ def _resid(output: Any) -> Tensor:
 
 
 def _add_low_rank(down: Tensor, up: Tensor, _module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
-    return output + inputs[0] @ down.T @ up.T
+    return output[0].addmm_(inputs[0][0] @ down.T, up.T)[None]

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from torch import Tensor
 
 Combine = Callable[[Tensor, Tensor], Tensor]
-"""How an edit's vectors meet the residual stream: (resid_PD, vectors_PD) -> resid_PD."""
+"""How an edit's vectors meet the residual stream: (resid_PD, vectors_PD) -> resid_PD, each position on its own."""
 
 LowRank = Mapping[str, tuple[Tensor, Tensor]]
 """A LoRA adapter: module name -> (down, up), so that the module's output gains x @ down.T @ up.T."""
@@ -33,7 +33,8 @@ class Edit:
     def at(self, places: Sequence[tuple[int, int]]) -> "Edit":
         """The same change at these (position, row of the vectors) alone."""
         positions, rows = zip(*places, strict=True)
-        return Edit(self.layer, positions, self.vectors_PD[list(rows)], self.combine)
+        whole = rows == tuple(range(len(self.vectors_PD)))
+        return Edit(self.layer, positions, self.vectors_PD if whole else self.vectors_PD[list(rows)], self.combine)
 
 
 def overwrite(_resid_PD: Tensor, vectors_PD: Tensor) -> Tensor:

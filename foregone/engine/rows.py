@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from foregone.engine.model import Model
@@ -25,6 +27,7 @@ class Row:
         self._resid: dict[int, Tensor] = {}
         self._replies: list[Reply] = []
         self._possible: list[tuple[int, ...]] = []
+        self.longest = min(model.context, sum(len(turn.ids) + turn.budget for turn in (request, *request.then)))
         self._begin(request)
 
     @property
@@ -36,8 +39,17 @@ class Row:
         return not self.speaking and not self.uncaptured()
 
     @property
-    def next_draw(self) -> float:
-        return self._draws[len(self._said)]
+    def left(self) -> int:
+        """What remains of the turn's budget."""
+        return self.turn.budget - len(self._said)
+
+    def draws(self, count: int) -> NDArray[np.float64]:
+        return draws(self.turn, len(self._said), count)
+
+    def only_speaks(self, cached: int) -> bool:
+        """Whether its next steps are all alike: a token in and a free token out, under the same edits."""
+        fresh = self.speaking and cached == len(self.sequence) - 1 and bool(self._said)
+        return fresh and not self._possible and not self.uncaptured()
 
     def uncaptured(self) -> list[int]:
         return [position for position in self.wanted if position not in self._resid]
@@ -50,23 +62,30 @@ class Row:
         at = len(self._said)
         return sorted({t for choice in self._possible for t in choice[at : at + 1] or self._stop_ids})
 
-    def take(self, token: int) -> None:
-        if token in self._stop_ids:
-            self._end(stopped=True)
-            return
-        at = len(self._said)
-        self._possible = [choice for choice in self._possible if choice[at : at + 1] == (token,)]
-        self._say([token])
-        self._end_if_over()
+    def take(self, tokens: Sequence[int]) -> int:
+        """Say these until the turn ends. Returns how many that took."""
+        turn = len(self._replies)
+        for count, token in enumerate(tokens, 1):
+            if token in self._stop_ids:
+                self._end(stopped=True)
+            else:
+                at = len(self._said)
+                self._possible = [choice for choice in self._possible if choice[at : at + 1] == (token,)]
+                self._say([token])
+                self._end_if_over()
+            if len(self._replies) > turn:
+                return count
+        return len(tokens)
 
     def reply(self) -> tuple[int, Reply]:
         first, *then = self._replies
         resid_PLD = torch.stack([self._resid[position] for position in self.wanted]) if self.wanted else None
+        self._resid.clear()
         return self.index, replace(first, logprobs=self.logprobs, then=then, resid_PLD=resid_PLD)
 
     def _begin(self, turn: Request) -> None:
         start = len(self.sequence)
-        self.turn, self._draws = turn, draws(turn)
+        self.turn = turn
         self._said: list[int] = []
         self._possible = list(dict.fromkeys(map(tuple, turn.choices)))
         self.sequence += turn.ids
@@ -83,7 +102,7 @@ class Row:
         if len(self._possible) == 1:
             self._say(self._possible[0][len(self._said) :])
             self._end(stopped=True)
-        elif len(self._said) >= self.turn.budget or len(self.sequence) >= self._context:
+        elif self.left <= 0 or len(self.sequence) >= self._context:
             self._end(stopped=False)
 
     def _end(self, stopped: bool) -> None:

@@ -1,47 +1,56 @@
 """Choosing the next token. A row's draws depend on its seed alone, never on its place in a batch."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from foregone.engine.requests import Request, Sampling
 
-SHORTLIST = 256
-"""Top-p nearly always ends within this many tokens, which spares sorting the whole vocabulary."""
+SHORTLISTS = (48, 1024)
+"""Top-p nearly always ends within the first of these, which spares a processor sorting the whole vocabulary."""
 
 
-def draws(request: Request) -> list[float]:
+def draws(request: Request, said: int, count: int) -> NDArray[np.float64]:
     """One uniform number per new token. A continued reply picks the stream up where it stopped."""
-    stream = np.random.default_rng(request.seed).random(request.drawn + request.budget)
-    return stream[request.drawn :].tolist()
+    if not request.sampling.temperature:
+        return np.zeros(count)
+    return np.random.Generator(np.random.PCG64(request.seed).advance(request.drawn + said)).random(count)
 
 
-def choose(logits_BV: Tensor, rules: Sequence[Sampling], uniforms: Sequence[float]) -> list[int]:
-    groups = defaultdict(list)
-    for row, rule in enumerate(rules):
-        groups[rule].append(row)
-    tokens_B = torch.empty(len(rules), dtype=torch.long, device=logits_BV.device)
-    uniform_B = torch.tensor(uniforms, device=logits_BV.device).clamp(max=1 - 1e-6)  # Float32 can round to 1.
-    for rule, rows in groups.items():
-        if rule.temperature == 0:
-            tokens_B[rows] = logits_BV[rows].argmax(-1)
-        else:
-            tokens_B[rows] = _sample(logits_BV[rows] / rule.temperature, rule, uniform_B[rows], SHORTLIST)
-    return tokens_B.tolist()
+class Chooser:
+    """The rules of a batch, held on its device."""
 
+    def __init__(self, rules: Sequence[Sampling], device: torch.device, may_wait: bool) -> None:
+        """Unless it `may_wait` for the device, it never looks at a result."""
+        counts = [rule.top_k if rule.temperature else 1 for rule in rules]
+        self._sampled, self._most = any(rule.temperature for rule in rules), max(counts)
+        self._shortlists = [self._most] if all(counts) else [*SHORTLISTS * may_wait, 2**31]
+        values = [(rule.temperature, rule.top_p, count) for rule, count in zip(rules, counts, strict=True)]
+        self._rules_B3 = torch.tensor(values, dtype=torch.float32, device=device)
 
-def _sample(logits_BV: Tensor, rule: Sampling, uniform_B: Tensor, shortlist: int) -> Tensor:
-    """Inverse-CDF sampling after top-k and then top-p, the order in which `transformers` filters."""
-    vocabulary = logits_BV.shape[1]
-    top_BK, tokens_BK = logits_BV.topk(min(rule.top_k or shortlist, vocabulary))
-    probs_BK = (top_BK - (top_BK if rule.top_k else logits_BV).logsumexp(-1, keepdim=True)).exp()
-    mass_BK = probs_BK.cumsum(-1)
-    last_B1 = (mass_BK < rule.top_p).sum(-1, keepdim=True).clamp(max=mass_BK.shape[1] - 1)
-    index_B1 = (mass_BK <= uniform_B[:, None] * mass_BK.gather(1, last_B1)).sum(-1, keepdim=True)
-    tokens_B = tokens_BK.gather(1, torch.minimum(index_B1, last_B1))[:, 0]
-    if not rule.top_k and shortlist < vocabulary and (wide_B := mass_BK[:, -1] < rule.top_p).any():
-        tokens_B[wide_B] = _sample(logits_BV[wide_B], rule, uniform_B[wide_B], vocabulary)
-    return tokens_B
+    def __call__(self, logits_BV: Tensor, uniform_B: Tensor) -> Tensor:
+        if not self._sampled:
+            return logits_BV.argmax(-1)
+        temperature_B1 = self._rules_B3[:, :1]
+        probs_BV = (logits_BV / temperature_B1.where(temperature_B1 > 0, 1)).softmax(-1)
+        uniform_B1 = uniform_B[:, None].clamp(max=1 - 1e-6)  # Float32 can round to 1.
+        return self._sample(probs_BV, self._rules_B3, uniform_B1, self._shortlists)
+
+    def _sample(self, probs_BV: Tensor, rules_B3: Tensor, uniform_B1: Tensor, shortlists: Sequence[int]) -> Tensor:
+        """Inverse-CDF sampling after top-k and then top-p, the order in which `transformers` filters."""
+        (temperature_B1, top_p_B1, top_k_B1), vocabulary = rules_B3.split(1, 1), probs_BV.shape[1]
+        top_BK, tokens_BK = probs_BV.topk(size := min(max(shortlists[0], self._most, 2), vocabulary))
+        mass_BK = top_BK.cumsum(-1)
+        end_B1 = top_k_B1.long().where(top_k_B1 > 0, size).clamp(max=size) - 1
+        wanted_B1 = top_p_B1 * mass_BK.gather(1, end_B1).where(top_k_B1 > 0, 1)
+        last_B1 = (mass_BK < wanted_B1).sum(-1, keepdim=True).minimum(end_B1)
+        index_B1 = (mass_BK <= uniform_B1 * mass_BK.gather(1, last_B1)).sum(-1, keepdim=True)
+        # Greedy takes the first of tokens that tie, as argmax does.
+        first_B1 = tokens_BK.where(top_BK == top_BK[:, :1], vocabulary).amin(-1, keepdim=True)
+        tokens_B = tokens_BK.gather(1, index_B1.minimum(last_B1)).where(temperature_B1 > 0, first_B1)[:, 0]
+        if len(shortlists) > 1 and size < vocabulary and (wide_B := mass_BK[:, -1] < wanted_B1[:, 0]).any():
+            tokens_B[wide_B] = self._sample(probs_BV[wide_B], rules_B3[wide_B], uniform_B1[wide_B], shortlists[1:])
+        return tokens_B.clamp(max=vocabulary - 1)  # NaN logits are reported by the caller.

@@ -43,7 +43,7 @@ class Games:
     def engine(self) -> Engine:
         model, device = self.playing.model, choose_device(self._settings.device)
         revision = pinned_revision(model, self.run.stages["play"]["revision"])
-        return load_engine(model, device, str(self.playing.dtype), self._settings.batch_size, revision)
+        return load_engine(model, device, str(self.playing.dtype), self._settings, revision)
 
     @cached_property
     def script(self) -> Script:

@@ -24,7 +24,7 @@ def patch(games: Games, settings: Patching) -> None:
     trials: list[Trial] = []
 
     def add(chosen: Sequence[Pair], anchors: Sequence[str], band: Band, mode: str, donor: str) -> None:
-        trials.extend(_trial(games, pair, anchors, band, mode, donor) for pair in chosen)
+        trials.extend(patch_trial(games, pair, anchors, band, mode, donor) for pair in chosen)
 
     for anchors, band, mode in product(groups, bands, settings.modes):
         add(usual, anchors, band, mode, "source")
@@ -53,7 +53,7 @@ def _bands(games: Games, settings: Patching) -> list[Band]:
     return list(dict.fromkeys(bands))
 
 
-def _trial(games: Games, pair: Pair, anchors: Sequence[str], band: Band, mode: str, donor: str) -> Trial:
+def patch_trial(games: Games, pair: Pair, anchors: Sequence[str], band: Band, mode: str, donor: str) -> Trial:
     def edits() -> list[Edit]:
         return [
             Edit(layer, [pair.target["anchors"][anchor]], resid_D[None], overwrite)

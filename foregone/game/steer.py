@@ -26,7 +26,7 @@ def steer(games: Games, settings: Steering) -> None:
     groups = games.study.anchor_groups(settings.anchors)
     if any(len(group) > 1 for group in groups):
         print("Steering takes one anchor at a time, so it skips those joined by +.")
-    pusher, chosen, trials = _Pusher(games, classes), pairs(classes, settings.trials), []
+    pusher, chosen, trials = Pusher(games, classes), pairs(classes, settings.trials), []
     for (anchor,) in (group for group in groups if len(group) == 1):
         own, common = games.scaled(POST_LAYERS.get(anchor, COMMON_LAYER)), games.scaled(COMMON_LAYER)
         if settings.steer_layer is not None:
@@ -41,7 +41,7 @@ def steer(games: Games, settings: Steering) -> None:
     games.run.finish("steer")
 
 
-class _Pusher:
+class Pusher:
     def __init__(self, games: Games, classes: Classes) -> None:
         self.games, self.classes = games, classes
         self._resid = cache(

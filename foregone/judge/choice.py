@@ -64,5 +64,5 @@ def choose_judge(settings: Judging, study: Study) -> ChosenJudge:
     from foregone.judge.chat import ChatJudge
 
     dtype, revision, rubric = choose_dtype(device, settings.dtype), revision_of(name), study.judge.rubric
-    load = cache(lambda: ChatJudge(load_engine(name, device, dtype, settings.batch_size, revision), rubric))
+    load = cache(lambda: ChatJudge(load_engine(name, device, dtype, settings, revision), rubric))
     return ChosenJudge(name, fingerprint(PROTOCOL, revision, dtype, rubric), load, dtype)

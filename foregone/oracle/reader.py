@@ -12,7 +12,7 @@ from activation_oracle import PUBLIC, Adapter, AdapterError, Protocol, layer_at
 from foregone.engine.chat import Chat
 from foregone.engine.engine import Engine
 from foregone.engine.loading import fetching
-from foregone.engine.requests import Edit, LowRank, Request
+from foregone.engine.requests import Edit, Request
 from foregone.errors import UserError
 from foregone.records.files import PACKAGE_DATA
 from foregone.words import either, exclusive, rotations
@@ -84,10 +84,7 @@ class Oracle:
         self.layer = min(trained, key=lambda n: abs(n - half)) if layer is None else layer
         if self.layer not in trained:
             raise UserError(f"This oracle was not trained on layer {layer}. It reads {either(map(str, trained))}.")
-        self.weights: LowRank = {
-            name: (down.to(model.device, model.dtype), up.to(model.device, model.dtype))
-            for name, (down, up) in pairs.items()
-        }
+        self.weights = model.placed(pairs)
         self.prompter = Prompter(engine.chat, adapter.protocol)
 
     def ask(

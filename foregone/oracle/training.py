@@ -36,7 +36,7 @@ def train_oracle(settings: OracleTraining, study: Study) -> None:
     refuse_overwrite(settings.out)
     device = choose_device(settings.device)
     dtype = choose_dtype(device, settings.dtype)
-    engine = load_engine(settings.model, device, dtype, settings.batch_size, trainable=True)
+    engine = load_engine(settings.model, device, dtype, settings, trainable=True)
     protocol, blocks = Protocol(), len(engine.model.blocks)
     prompter, rng = Prompter(engine.chat, protocol), random.Random(settings.seed)
     layers = [layer_at(percent, blocks) for percent in settings.depths]

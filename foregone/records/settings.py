@@ -18,6 +18,10 @@ Preset = Literal["paper", "small"]
 Instrument = Literal["oracle", "probe", "steer", "premise"]
 Mode = Literal["token", "vote", "segment"]
 
+WEIGHT_BYTES = {"float32": 4, "bfloat16": 2, "int8": 1, "nf4": 0.6}
+QUANTISED = ("int8", "nf4")
+"""These store the blocks' weights in 8 or 4 bits, and compute in bfloat16."""
+
 SMALL_JUDGE = "tagger"
 SMALL_SUBJECT = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PAPER_SUBJECT = "Qwen/Qwen3-8B"
@@ -58,7 +62,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
     device: Annotated[str, FREE] = "auto"
-    """cpu, cuda, cuda:N or mps; auto takes an accelerator if there is one"""
+    """cpu, cuda, cuda:N or mps; auto takes an accelerator if there is one, and several GPUs if one is too small"""
 
     @classmethod
     def of_kind(cls, *kinds: Kind) -> set[str]:
@@ -69,13 +73,16 @@ class Settings(BaseModel):
 
 
 class ModelSettings(Settings):
-    dtype: Annotated[Literal["float32", "bfloat16"] | None, RESULT] = None
-    """number format (default: bfloat16 where the device has instructions for it, else float32)"""
+    dtype: Annotated[Literal["float32", "bfloat16", "int8", "nf4"] | None, RESULT] = None
+    """number format; int8 and nf4 quantise, which changes the activations (default: bfloat16 where the device \
+has instructions for it, else float32)"""
 
 
 class Batched(Settings):
-    batch_size: Annotated[int, FREE, Field(ge=1)] = 64
-    """the most replies decoded at once; fewer if memory is short"""
+    batch_size: Annotated[int, FREE, Field(ge=1)] = 128
+    """the most replies decoded at once; fewer if the cache would not hold them"""
+    cache_gib: Annotated[float | None, FREE, Field(gt=0)] = None
+    """memory for the cache, in GiB (default: half of what is free once the weights are loaded)"""
 
 
 class EngineSettings(Batched, ModelSettings):
@@ -159,6 +166,8 @@ class Tracing(Batched):
 
 
 class Training(ModelSettings):
+    dtype: Annotated[Literal["float32", "bfloat16"] | None, RESULT] = None
+    """number format (default: bfloat16 where the device has instructions for it, else float32)"""
     out: Annotated[Path, FREE]
     """folder for the adapter; giving the command again resumes"""
     seed: Annotated[int, RESULT] = 0

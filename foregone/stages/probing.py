@@ -22,7 +22,7 @@ from foregone.oracle.sites import BEFORE, CONTROL, Sites, Span
 from foregone.records.files import Record, fingerprint, one_of
 from foregone.records.run import Run, environment
 from foregone.records.runner import run_stage
-from foregone.records.settings import Probing
+from foregone.records.settings import QUANTISED, Probing
 from foregone.stats import inference, report
 from foregone.stats.tables import SITES
 
@@ -125,6 +125,9 @@ def _rollout(row: Record) -> Subject:
 class _Prober:
     def __init__(self, run: Run, settings: Probing) -> None:
         self.run, self.study = run, run.study
+        # A model that had to be quantised is read as it ran.
+        if (sampled := run.stages["rollouts"]["settings"]["dtype"]) in QUANTISED and not settings.dtype:
+            settings = settings.model_copy(update={"dtype": sampled})
         self.settings, self.device = resolved(settings)
         self.model = run.stages["rollouts"]["settings"]["model"]
         self.revision = pinned_revision(self.model, run.stages["rollouts"]["revision"])
@@ -135,7 +138,7 @@ class _Prober:
     @cached_property
     def engine(self) -> Engine:
         dtype = str(self.settings.dtype)
-        return load_engine(self.model, self.device, dtype, self.settings.batch_size, self.revision)
+        return load_engine(self.model, self.device, dtype, self.settings, self.revision)
 
     @cached_property
     def oracle(self) -> Oracle:

@@ -57,7 +57,7 @@ class Bench:
     @cached_property
     def engine(self) -> Engine:
         model, dtype = self.sampled.model, str(self.sampled.dtype)
-        return load_engine(model, self.device, dtype, self.settings.batch_size, self.revision)
+        return load_engine(model, self.device, dtype, self.settings, self.revision)
 
     @cached_property
     def judge(self) -> ChosenJudge:

@@ -68,7 +68,7 @@ def read_text_only(bench: Bench) -> None:
     """The oracle's control: the same forced answer from another model, which has the text so far and nothing else."""
     name, template = bench.settings.reader, bench.study.timeline.forcing
     revision, dtype = revision_of(name), choose_dtype(bench.device, bench.sampled.dtype)
-    engine = cache(lambda: load_engine(name, bench.device, dtype, bench.settings.batch_size, revision))
+    engine = cache(lambda: load_engine(name, bench.device, dtype, bench.settings, revision))
 
     def stop(trace: Trace, char: int) -> Stop:
         chat, text = engine().chat, trace.row["primary_text"][:char].replace(OPEN, "").replace(CLOSE, "").strip()

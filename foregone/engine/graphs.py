@@ -1,0 +1,43 @@
+"""Repeating a decode step without Python, as a CUDA graph."""
+
+import warnings
+from collections.abc import Callable
+
+import torch
+
+from foregone.engine.hardware import is_out_of_memory
+
+WORTH_RECORDING = 8
+"""Recording costs about as much as two steps in Python."""
+
+
+class Repeater:
+    def __init__(self, device: torch.device, graphs: bool) -> None:
+        self.device, self.graphs = device, graphs
+        self._graph: torch.cuda.CUDAGraph | None = None
+        """Kept until the next is recorded, which takes over its memory."""
+
+    def __call__(self, step: Callable[[], None], count: int) -> None:
+        """`step` keeps all its state in tensors. After its first call it copies nothing to or from the host."""
+        step()
+        again = self.recorded(step) if self.graphs and count >= WORTH_RECORDING else step
+        for _ in range(count - 1):
+            again()
+
+    def recorded(self, step: Callable[[], None]) -> Callable[[], None]:
+        graph, pool = torch.cuda.CUDAGraph(), self._graph.pool() if self._graph else None
+        try:
+            with (
+                torch.cuda.device(self.device),
+                torch.cuda.stream(torch.cuda.current_stream()),  # Restored even if the recording fails.
+                torch.cuda.graph(graph, pool, torch.cuda.Stream(), capture_error_mode="thread_local"),
+            ):
+                step()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            warnings.warn(f"This model's decode step cannot be a CUDA graph, so it is slower: {error}", stacklevel=2)
+            self.graphs = False
+            return step
+        self._graph = graph
+        return graph.replay

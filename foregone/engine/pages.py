@@ -1,0 +1,148 @@
+"""The cache of the rows being decoded: one allocation, in pages. Rows share the pages of a common prefix."""
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from foregone.engine.caches import Layers, TreeCache, bias
+from foregone.engine.tiles import PAGE, Plan, plan
+from foregone.engine.tree import Nodes
+
+
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE)
+
+
+def page_bytes(like: Layers) -> int:
+    return PAGE * sum(k[0].numel() * _key_format(k).itemsize + v[0].nbytes for k, v in like.values())
+
+
+def _key_format(k: Tensor) -> torch.dtype:
+    """Scores can be large, and must not be rounded. Only CUDA multiplies bfloat16 into float32."""
+    return k.dtype if k.is_cuda else torch.float32
+
+
+def _pool(like_KHE: Tensor, count: int, dtype: torch.dtype) -> Tensor:
+    return like_KHE.new_empty(count, like_KHE.shape[1], PAGE, like_KHE.shape[2], dtype=dtype)
+
+
+@dataclass
+class Held:
+    """A row's pages, and how many of its tokens they hold."""
+
+    pages: list[int]
+    length: int
+
+
+class PageCache:
+    def __init__(self, like: Layers, count: int) -> None:
+        self.layers: Layers = {
+            layer: (_pool(k, count, _key_format(k)), _pool(v, count, v.dtype)) for layer, (k, v) in like.items()
+        }
+        self.free = list(range(count))
+        """A heap: low pages go first, so those in use lie close together."""
+        self._zeroed = 0
+        """Pages hold finite numbers this far. Memory that is never needed is never touched."""
+        self._users = Counter[int]()
+        self._by_node: dict[int, int] = {}
+        """The tree's last node in a full page of a prompt -> that page."""
+        self._node_of: dict[int, int] = {}
+        self._arriving: dict[int, Nodes] = {}
+
+    def needs(self, path: Nodes) -> int:
+        """The free pages that `add` would take."""
+        return pages_for(len(path)) - sum(node in self._by_node for node in path[PAGE - 1 :: PAGE].tolist())
+
+    def add(self, path: Nodes) -> Held:
+        """Pages for a path of the tree. `fill` writes them."""
+        pages = []
+        for start in range(0, len(path), PAGE):
+            nodes = path[start : start + PAGE]
+            full, last = len(nodes) == PAGE, int(nodes[-1])
+            if full and last in self._by_node:
+                page = self._by_node[last]
+            else:
+                self._arriving[page := heapq.heappop(self.free)] = nodes
+                if full:
+                    self._by_node[last], self._node_of[page] = page, last
+            self._users[page] += 1
+            pages.append(page)
+        return Held(pages, len(path))
+
+    def fill(self, source: TreeCache) -> None:
+        """Copy in what was added, before the tree's cache moves on."""
+        if not self._arriving:
+            return
+        self._zero(max(self._arriving) + 1)
+        pages_N = cache(torch.tensor(list(self._arriving)).to)
+        nodes = np.concatenate([np.resize(nodes, PAGE) for nodes in self._arriving.values()])
+        places = cache(torch.from_numpy(source.places(nodes)).to)
+        for layer, pair in self.layers.items():
+            for pool, held_KHE in zip(pair, source.layers[layer], strict=True):
+                new_NSHE = held_KHE.index_select(0, places(pool.device)).unflatten(0, (-1, PAGE))
+                pool.index_copy_(0, pages_N(pool.device), new_NSHE.transpose(1, 2).to(pool.dtype))
+        self._arriving.clear()
+
+    def remove(self, held: Held) -> None:
+        for page in held.pages:
+            self._users[page] -= 1
+            if not self._users[page]:
+                self._by_node.pop(self._node_of.pop(page, -1), None)
+                heapq.heappush(self.free, page)
+
+    def _zero(self, count: int) -> None:
+        if count > self._zeroed:
+            for pair in self.layers.values():
+                for pool in pair:
+                    pool[self._zeroed : count + 16] = 0
+            self._zeroed = count + 16
+
+    def prepare(self, rows: Sequence[Held], counts: Sequence[int], passes: int) -> None:
+        """For a pass over so many new tokens of each row, packed; or several passes over one token of each."""
+        for held, count in zip(rows, counts, strict=True):
+            while len(held.pages) < pages_for(held.length + count + passes - 1):
+                held.pages.append(heapq.heappop(self.free))
+                self._users[held.pages[-1]] += 1
+        table_BJ = np.zeros((len(rows), max(len(held.pages) for held in rows)), np.int64)
+        for row, held in zip(table_BJ, rows, strict=True):
+            row[: len(held.pages)] = held.pages
+        self._zero(int(table_BJ.max()) + 1)
+        first_T = np.concatenate([held.length + np.arange(n) for held, n in zip(rows, counts, strict=True)])
+        table_TJ = table_BJ.repeat(counts, 0)
+        self._table = cache(torch.from_numpy(table_TJ).to)
+        self._plan = cache(partial(plan, table_TJ, first_T, first_T + passes - 1))
+
+    def begin(self, positions_T: Tensor) -> None:
+        """Start a pass. What it works out from the positions stays on the device."""
+
+        def slots(device: torch.device) -> tuple[Tensor, Tensor]:
+            at_T = positions_T.to(device)
+            return self._table(device).gather(1, at_T[:, None] // PAGE)[:, 0], at_T % PAGE
+
+        def bias_TK(reading: Plan) -> Tensor:
+            back_TK = positions_T.to(reading.keys_TK.device)[:, None] - reading.keys_TK
+            return bias((back_TK >= 0) & (back_TK < (reading.window or 2**62)), torch.float32)
+
+        self._slots, self._bias = cache(slots), cache(bias_TK)
+
+    def attend(
+        self, layer: int, q_THE: Tensor, k_THE: Tensor, v_THE: Tensor, scale: float, window: int | None
+    ) -> Tensor:
+        """The two products go tile by tile, and the softmax between them token by token."""
+        (keys, values), (count, heads, width) = self.layers[layer], q_THE.shape
+        pages_T, offsets_T = self._slots(keys.device)
+        keys[pages_T, :, offsets_T], values[pages_T, :, offsets_T] = k_THE.to(keys.dtype), v_THE
+        reading = self._plan(window, heads, keys.shape[1], keys.device)
+        queries = q_THE.reshape(-1, width).to(keys.dtype).index_select(0, reading.queries)
+        scores = reading.by_tile(queries, keys, scores=True).index_select(0, reading.by_token)
+        weights = self._bias(reading)[:, None].add(scores.view(count, heads, -1), alpha=scale).softmax(-1)
+        lines = weights.to(values.dtype).view(-1, PAGE).index_select(0, reading.back)
+        parts = reading.by_tile(lines, values, scores=False)
+        return embedding_bag(reading.parts, parts, reading.offsets, mode="sum").view(count, heads, -1)
