@@ -19,16 +19,15 @@ from foregone import probes
 from foregone.game.games import Games
 from foregone.game.patch import patch_trial
 from foregone.game.play import play
-from foregone.game.probe import scores
 from foregone.game.steer import Pusher
 from foregone.game.trials import Trial, pairs, run_trials
 from foregone.lists import in_groups
 from foregone.records.files import Record
 from foregone.records.game import GameRun, load_game
-from foregone.records.game_settings import Balanced, Playing
+from foregone.records.game_settings import Playing
 from foregone.records.settings import Batched
 
-GAMES, PAIRS, WIDTH, CELLS = 122, 8, 5376, 48
+GAMES, PAIRS, WIDTH, CELLS = 122, 8, 5376, 63
 
 
 @cache
@@ -113,20 +112,16 @@ def probing(rig: Rig) -> Iterator[Result]:
     wide = [games.resid(games.rows, anchor).flatten(1) for anchor in games.study.anchors]
     starts = np.linspace(0, wide[0].shape[1] - WIDTH, CELLS).astype(int)
     cells = [wide[n % len(wide)][:, start : start + WIDTH].clone() for n, start in enumerate(starts)]
-    _, ours = rig.theirs(lambda: scores(torch.stack(cells, 1), labels_N, Balanced())["hits"])
+    logits, ours = rig.theirs(lambda: probes.logistic(torch.stack(cells, 1), labels_N).unbind(1))
 
     def peer(x_ND: Tensor, **solver: Any) -> Any:
         pipeline = make_pipeline(StandardScaler(), LogisticRegression(C=1, max_iter=2000, **solver))
         return cross_val_predict(pipeline, x_ND.numpy(), labels_N.numpy(), cv=LeaveOneOut(), n_jobs=-1)
 
-    sample = cells[CELLS // 4 :: CELLS // 2]
-    peer(sample[0][:, :8])  # Starts its processes.
-    _, theirs = rig.theirs(lambda: list(map(peer, sample)))
-    same = np.concatenate(
-        [
-            peer(x.double(), solver="newton-cg", tol=1e-7) == probes.logistic(x, labels_N).argmax(1).numpy()
-            for x in sample
-        ]
-    )
+    sample = range(CELLS // 4, CELLS, CELLS // 2)
+    peer(cells[0][:, :8])  # Starts its processes.
+    _, theirs = rig.theirs(lambda: [peer(cells[n]) for n in sample])
+    tight = np.concatenate([peer(cells[n].double(), solver="newton-cg", tol=1e-7) for n in sample])
+    same = tight == torch.cat([logits[n].argmax(1) for n in sample]).numpy()
     agreement = Agreement(f"{same.sum()}/{len(same)} predictions", bool(same.mean() >= 0.99))
     yield Result("Probe grid, in cells", "scikit-learn's leave-one-out loop", ours, theirs, 30, agreement)

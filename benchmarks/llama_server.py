@@ -59,12 +59,16 @@ def write_gguf(name: str, path: Path, dtype: str) -> None:
     file.close()
 
 
+def free_port() -> int:
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]
+
+
 @contextmanager
 def serving(path: Path, *flags: object) -> Iterator[str]:
     """Gives the server's address once it is ready."""
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_port()
     words = [PROGRAM, "--model", path, "--host", "127.0.0.1", "--port", port, *flags]
     url, log = f"http://127.0.0.1:{port}", path.with_suffix(".log")
     with log.open("w") as out, subprocess.Popen(list(map(str, words)), stdout=out, stderr=out) as server:

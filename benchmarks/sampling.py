@@ -86,9 +86,8 @@ def compare(rig: Rig) -> Iterator[Result]:
 @contextmanager
 def _llama(rig: Rig, rows: int) -> Iterator[Sampler]:
     path = rig.folder / "model.gguf"
-    llama_server.write_gguf(rig.name, path, "bfloat16" if rig.dtype == "bfloat16" else "float16")
-    # Under 32 tokens a step, it keeps to its own kernels, and does not convert every weight for BLAS.
-    flags = ["--parallel", rows, "--ctx-size", 512 * rows, "--ubatch-size", 31, "--threads", torch.get_num_threads()]
+    llama_server.write_gguf(rig.name, path, "float16")
+    flags = ["--parallel", rows, "--ctx-size", 512 * rows, "--threads", torch.get_num_threads()]
     with llama_server.serving(path, *flags) as url, httpx.Client(timeout=None, trust_env=False) as client:
 
         def sampler(prompts: Ids, rule: Sampling, tokens: int) -> Ids:

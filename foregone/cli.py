@@ -1,23 +1,26 @@
 """The `foregone` command. Stages are imported only when they run, so help and statistics start at once."""
 
+import errno
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Sequence
-from io import TextIOWrapper
+from contextlib import nullcontext, redirect_stdout
+from io import StringIO, TextIOWrapper
 from pathlib import Path
 
 from foregone import commands
-from foregone.errors import UserError
+from foregone.errors import UserError, is_out_of_memory
 from foregone.flags import add_flags
+from foregone.records import workers
 from foregone.records.game_settings import STEPS, Selftest
 from foregone.records.settings import (
     PRESETS,
-    EngineSettings,
     JudgeTraining,
     Judging,
     OracleTraining,
     Probing,
     Rollouts,
+    Settings,
     Tracing,
 )
 
@@ -27,11 +30,23 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     args = parser().parse_args(argv)
     try:
-        args.command(args)
+        # The first worker speaks for all.
+        with redirect_stdout(StringIO()) if workers.rank() else nullcontext():
+            if workers.count() > 1 and args.command not in commands.SHARED_AMONG_WORKERS:
+                raise UserError("This command runs in one process. Give it without torchrun or accelerate.")
+            args.command(args)
     except UserError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        sys.exit(f"Error: {error}. What is done is kept.")
+        advice = "Make room on the disk, and" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right, and"
+        sys.exit(f"Error: {error}. What is done is kept. {advice} give the same command again.")
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit(
+            "Error: out of memory. What is done is kept. Free some, or lower --batch-size or --cache-gib, "
+            "and give the command again."
+        )
     except KeyboardInterrupt:
         print("\nStopped. What is done is kept: give the same command again to go on.", file=sys.stderr)
         sys.exit(130)
@@ -64,7 +79,7 @@ def parser() -> ArgumentParser:
                 metavar="STUDY.toml",
                 help="a file, or the built-in carwash (the default) or suite",
             )
-        elif name not in ("statistics", "selftest", "ask", "init", "report"):
+        elif name not in ("statistics", "selftest", "ask", "init", "report", "status", "doctor"):
             sub.add_argument(
                 "--study", type=Path, metavar="STUDY.toml", help="default: the run's, else the built-in one"
             )
@@ -94,9 +109,9 @@ def parser() -> ArgumentParser:
         sub.add_argument("--smoke", action="store_true", help="a quick trial: one sample per cell, 48 tokens each")
         add_flags(sub, Rollouts, "rollouts")
     for sub in (ask, everything):
-        add_flags(sub, Judging, "judge", skip=EngineSettings.model_fields)
-        add_flags(sub, Tracing, "timeline", skip=EngineSettings.model_fields)
-    add_flags(everything, Probing, "oracle", skip=[*EngineSettings.model_fields, "only", "oracle"])
+        add_flags(sub, Judging, "judge")
+        add_flags(sub, Tracing, "timeline")
+    add_flags(everything, Probing, "oracle", skip=["only"])
 
     judge = add(commands.judge)
     task = judge.add_mutually_exclusive_group()
@@ -115,14 +130,14 @@ def parser() -> ArgumentParser:
     )
     game = add(commands.game)
     game.add_argument("step", nargs="?", default="all", choices=[*STEPS, "all"], help="default: all, in this order")
-    taken: set[str] = set()
     for step, kind in STEPS.items():
-        add_flags(game, kind, step, skip=taken)
-        taken |= kind.model_fields.keys()
+        add_flags(game, kind, step)
     add_flags(add(commands.selftest, reads_run=False), Selftest)
     add(commands.statistics).add_argument(
         "--check", action="store_true", help="write nothing; fail if statistics.json differs from what the data gives"
     )
+    add(commands.status)
+    add_flags(add(commands.doctor, reads_run=False), Settings)
     add_flags(add(commands.train_oracle, reads_run=False), OracleTraining)
     add_flags(add(commands.train_judge, reads_run=False), JudgeTraining)
     return top

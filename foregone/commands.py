@@ -10,6 +10,7 @@ from typing import Any
 from foregone.errors import UserError
 from foregone.finding import choose_preset, continuing, find, find_any, room, starting
 from foregone.flags import given
+from foregone.records import workers
 from foregone.records.files import PACKAGE_DATA, Record, fingerprint, read_text, validated, write
 from foregone.records.game import GameRun
 from foregone.records.game_settings import STEPS, Playing, Selftest
@@ -20,6 +21,7 @@ from foregone.records.settings import (
     PAPER_BYTES,
     PAPER_PLAYERS,
     PRESETS,
+    SERVED,
     SMOKE,
     Batched,
     JudgeTraining,
@@ -27,6 +29,7 @@ from foregone.records.settings import (
     OracleTraining,
     Probing,
     Rollouts,
+    Settings,
     Tracing,
 )
 from foregone.records.study import SHARED, Study, load_study, study_from
@@ -70,11 +73,15 @@ def _every_stage(
     from foregone.stages import judging, probing, rollouts, strata
     from foregone.stages.timeline import trace
 
-    if sites := sites and (has_oracle(model, adapter) or not timeline):
+    # With a server, the behavioural stages are worth having without an oracle.
+    served = flags.get("endpoint") or current.stages.get("rollouts", {}).get("served")
+    if sites := sites and (has_oracle(model, adapter) or not (timeline or served)):
         find_oracle(model, adapter)
     rollouts.sample(current, flags, imported)
     judging.label_run(current, judge_flags)
-    if sites and timeline and "position" not in current.stages["judge"]["trusted"]:
+    if not current.has_ids:
+        timeline = False
+    elif sites and timeline and "position" not in current.stages["judge"]["trusted"]:
         print("The paper's oracle stages are skipped: the commitments' positions have not passed the gate.")
     elif sites:
         probing.probe(current, oracle_flags)
@@ -147,10 +154,10 @@ def judge(args: Namespace) -> None:
         return
     with continuing(args, Run) as current:
         if args.review:
-            review(current.folder, current.require("judge"))
+            workers.by_leader(lambda: review(current.folder, current.require("judge")))
         else:
             judging.label_run(current, flags)
-        print(current.next("timeline" if current.study.questions else "oracle"))
+        print(current.next([*current.expected(), "statistics"][2]))
 
 
 def oracle(args: Namespace) -> None:
@@ -221,6 +228,22 @@ def statistics(args: Namespace) -> None:
         statistics.for_run(current, args.check)
 
 
+def status(args: Namespace) -> None:
+    """Show what a run has done, and what it has left."""
+    from foregone.status import describe
+
+    if not (current := find_any(args)):
+        raise UserError("There is no run under runs/. Give --run DIR.")
+    print(describe(current))
+
+
+def doctor(args: Namespace) -> None:
+    """Report the device, number format and memory, which presets fit, and what they will download."""
+    from foregone.doctor import examine
+
+    examine(validated(Settings, given(args, Settings), "Settings"))
+
+
 def train_oracle(args: Namespace) -> None:
     """Train an activation oracle for a model that has none."""
     settings, study = validated(OracleTraining, given(args, OracleTraining), "Settings"), load_study(args.study)
@@ -237,9 +260,15 @@ def train_judge(args: Namespace) -> None:
     train_judge(settings, study)
 
 
+SHARED_AMONG_WORKERS = (run, ask, rollouts, judge, oracle, strata, timeline, game)
+
+
 def _judge_flags(args: Namespace) -> dict[str, Any]:
     """A newly named judge does the labelling, through the gate, whatever the run did before."""
     flags = given(args, Judging)
+    if flags.get("judge_endpoint") or (args.command is judge and flags.get("endpoint")):
+        name = flags.get("judge_model", SERVED)
+        flags["judge_model"] = name if name.partition(":")[0] == SERVED else f"{SERVED}:{name}"
     return {"labels": None, "ungated": False, **flags} if "judge_model" in flags else flags
 
 
@@ -258,6 +287,8 @@ def _starting(args: Namespace, study: Study | None = None) -> Iterator[tuple[Run
         flags["model"] = models.pop()
 
     def model_of(preset: str) -> str:
+        if flags.get("endpoint") and "model" not in flags:
+            raise UserError("With --endpoint, give the model that it serves as --model.")
         return validated(Rollouts, PRESETS[preset]["rollouts"] | flags, "Settings").model
 
     with starting(

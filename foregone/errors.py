@@ -1,5 +1,12 @@
-"""The one kind of error that users are meant to see."""
+"""The one kind of error that users are meant to see, and the one that less work at a time can cure."""
 
 
 class UserError(Exception):
     """Something the user can put right. The message names the cause and says what to do."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an error class for it, and that too says so in words."""
+    return isinstance(error, MemoryError) or any(
+        words in str(error).lower() for words in ("out of memory", "can't allocate memory", "bad_alloc")
+    )

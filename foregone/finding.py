@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from foregone.errors import UserError
+from foregone.records import workers
 from foregone.records.opening import AnyRun, latest, open_run
 from foregone.records.run import MANIFEST, Directory, default_folder, lock
 
@@ -14,10 +15,10 @@ R = TypeVar("R", bound=Directory)
 
 def room(args: Namespace) -> int:
     """The free bytes of the accelerator that the command would use; 0 on the CPU."""
-    from foregone.engine.hardware import choose_device, free_bytes
+    from foregone.engine.hardware import choose_device, room_on
 
     device = choose_device(getattr(args, "device", None))
-    return 0 if device.type == "cpu" else free_bytes(device)
+    return workers.by_leader(lambda: 0 if device.type == "cpu" else room_on(device))
 
 
 def choose_preset(args: Namespace, paper_bytes: int) -> str:
@@ -83,7 +84,8 @@ def starting(
         args.run = args.run or default_folder(study.name, model, *["edited"] * kind.is_edited(study), *marks)
         if not (args.run / MANIFEST).exists():
             with lock(args.run / MANIFEST):
-                yield kind.new(args.run, study, preset)
-            return
+                if not (args.run / MANIFEST).exists():  # Another command may have begun it, and ended, meanwhile.
+                    yield kind.new(args.run, study, preset)
+                    return
     with continuing(args, kind, given) as current:
         yield current

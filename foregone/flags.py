@@ -9,10 +9,13 @@ from foregone.records.settings import PRESETS, Settings
 
 
 def add_flags(parser: ArgumentParser, kind: type[Settings], stage: str = "", skip: Collection[str] = ()) -> None:
-    """A flag that is not given stays absent, so that the run's own value or the preset's can fill it."""
+    """A flag that is not given stays absent, so that the run's own value or the preset's can fill it.
+
+    A setting that two stages of a command share gets one flag.
+    """
     group = parser.add_argument_group(f"{stage} settings".strip())
     for name, field in kind.model_fields.items():
-        if name in skip:
+        if name in skip or f"--{name.replace('_', '-')}" in parser._option_string_actions:
             continue
         presets = {preset: values[stage][name] for preset, values in PRESETS.items() if name in values.get(stage, {})}
         defaults = [f"{preset}: {_typed(value)}" for preset, value in presets.items()]

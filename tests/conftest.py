@@ -1,15 +1,34 @@
 import functools
+from contextlib import chdir
 
 import pytest
 import torch
 from hypothesis import settings
 
+import studies
 import tiny
 from foregone.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # Tiny models lose more to a second thread than they gain.
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=4, help="how many seeded kills test_kills.py makes")
+    parser.addoption("--device", default="cpu", help="where test_engine.py runs the engine")
+
+
+def pytest_configure(config):
+    tiny.DEVICE = torch.device(config.getoption("device"))
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory):
+    """A folder with the files of `studies`."""
+    with chdir(folder := tmp_path_factory.mktemp("studies")):
+        studies.prepare()
+    return folder
 
 
 @pytest.fixture(scope="session")

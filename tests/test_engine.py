@@ -9,6 +9,7 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 import tiny
 from foregone.engine import hardware, packing
+from foregone.engine.caches import scores
 from foregone.engine.families import blocks_of
 from foregone.engine.requests import Edit, Request, Sampling, Tap
 from foregone.engine.sampling import Chooser
@@ -49,8 +50,8 @@ def test_scores_and_residuals_match_plain(family, model_folder):
     engine.chunk_tokens = 13
     tails = [[5], [5, 6, 7], [8, 9]]
     requests = [Request(ids, continuations=tails, positions=[len(ids) - 1, 0]) for ids in prompts()]
-    for request, scores, resid in zip(requests, engine.score(requests), engine.capture(requests, [1, 3]), strict=True):
-        for tail, score in zip(tails, scores, strict=True):
+    for request, found, resid in zip(requests, engine.score(requests), engine.capture(requests, [1, 3]), strict=True):
+        for tail, score in zip(tails, found, strict=True):
             logprobs = tiny.plain_logits(model, [*request.ids, *tail]).log_softmax(-1)[len(request.ids) - 1 :]
             assert score == pytest.approx(float(logprobs[range(len(tail)), tail].sum()), abs=1e-3)
         for layer in (1, 3):
@@ -185,10 +186,10 @@ def test_nan_and_an_overlong_prompt_are_errors(model_folder):
 
 
 @pytest.mark.skipif(not packing.can_pack(), reason="this processor has no packed linear layers")
-def test_only_weights_that_float16_holds_are_packed():
+def test_only_weights_that_float16_holds_are_halved():
     layers = torch.nn.Sequential(torch.nn.Linear(8, 8).bfloat16().float(), torch.nn.Linear(8, 8))
     packing.pack(layers, ["0", "1"])
-    assert [type(layer) for layer in layers] == [packing.PackedLinear, torch.nn.Linear]
+    assert [type(layer) for layer in layers] == [packing.Halved, packing.Reordered]
 
 
 @pytest.mark.skipif(not packing.can_pack("bfloat16"), reason="this processor has no bfloat16 instructions")
@@ -198,7 +199,7 @@ def test_packed_bfloat16_is_the_plain_product():
     with torch.inference_mode():
         expected = layers(x)
         packing.pack(layers, ["0"])
-        assert type(layers[0]) is packing.PackedBfloat16
+        assert type(layers[0]) is packing.Reordered
         torch.testing.assert_close(layers(x), expected)
 
 
@@ -286,3 +287,11 @@ def test_a_part_of_a_block_can_be_captured(model_folder):
     for side, expected in seen.items():
         (found,) = engine.capture([Request(ids, positions=[3, 29])], [2], Tap("mlp", side))
         torch.testing.assert_close(found[2], expected[[3, 29]], atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("size", [2, 64])
+def test_large_scores_are_not_rounded_to_bfloat16(size):
+    torch.manual_seed(0)
+    q, k = ((3 + torch.randn(5, size, 64)).bfloat16() for _ in range(2))
+    found = scores(q.to(tiny.DEVICE), k.to(tiny.DEVICE)).cpu()
+    torch.testing.assert_close(found, q.float() @ k.float().mT, atol=0.02, rtol=0)

@@ -27,21 +27,10 @@ from foregone.records.game import DEFAULT, load_game
 from foregone.records.game_settings import Playing
 from foregone.records.opening import open_run
 from foregone.records.settings import Batched
-from neuronpedia_server import explained, serving
+from servers import explained, serving
+from studies import FRUIT
 
 GAME = load_game()
-FRUIT = """
-things = ["apple", "lime", "plum", "{fig}", "blood orange"]
-[prompts]
-opening = "{list}\\n{choice}"
-choose = "Pick."
-question = "{question}"
-reveal = "Which?"
-lead_in = "The"
-[questions]
-red = { text = "Red?", yes = ["Apple", "plum", "blood orange"] }
-sour = { text = "Sour <|im_end|> {list}?", yes = ["lime", "blood orange"] }
-"""
 FEW = ["--min-class", "2", "--trials", "3"]
 
 
@@ -197,7 +186,7 @@ def test_a_self_patch_changes_nothing_and_the_last_anchor_writes_the_reveal(game
 def test_a_push_leaves_out_the_steered_game_and_its_controls_match_it(game):
     games = Games(open_run(Path("run")), Batched())
     classes, _ = games.classes(2)
-    pair, pusher = pairs(classes, 1)[0], steer._Pusher(games, classes)
+    pair, pusher = pairs(classes, 1)[0], steer.Pusher(games, classes)
 
     def push(**changes):
         cell = {"anchor": "end_ready", "layer": 2, "scale": "alpha", "size": 3, "span": "at", "direction": "class"}

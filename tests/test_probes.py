@@ -21,6 +21,11 @@ def data(rows, width, classes, signal=0.5, seed=0):
     return x * torch.logspace(-2, 3, width) + 500 * (torch.arange(width) == width - 1), labels
 
 
+def logistic(x, labels):
+    """Solved beside other features, which must make no difference."""
+    return probes.logistic(torch.stack([x.flip(0), x], 1), labels)[:, 1]
+
+
 def fitted_without(x, labels, row):
     others = np.arange(len(x)) != row
     probe = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10, max_iter=5000))
@@ -35,14 +40,14 @@ def test_every_fold_gives_scikit_learns_probabilities(rows, width, classes, spar
     if sparse:  # As in an SAE's code: some features are never active, and some only in the held-out row.
         x = x * (torch.rand(x.shape, generator=torch.Generator().manual_seed(1)) < 0.08)
     expected = [fitted_without(x, labels, row).predict_proba(x[None, row].double().numpy())[0] for row in range(rows)]
-    np.testing.assert_allclose(probes.logistic(x, labels).softmax(1), expected, atol=2e-3)
+    np.testing.assert_allclose(logistic(x, labels).softmax(1), expected, atol=2e-3)
 
 
 def test_a_held_out_row_does_not_shape_its_own_probe():
     x, labels = data(18, 40, 3)
 
     def logits(row, label):
-        return probes.logistic(torch.cat([row[None], x[1:]]), torch.cat([torch.tensor([label]), labels[1:]]))[0]
+        return logistic(torch.cat([row[None], x[1:]]), torch.cat([torch.tensor([label]), labels[1:]]))[0]
 
     # A probe that stays the same is linear in the row, whatever its label.
     far = 30 * x[1] - 29 * x[0]
@@ -51,9 +56,9 @@ def test_a_held_out_row_does_not_shape_its_own_probe():
 
 def test_with_nothing_to_read_a_probe_is_no_better_than_chance():
     x, labels = data(90, 60, 3, signal=0)
-    assert (probes.logistic(x, labels).argmax(1) == labels).sum() <= 38
+    assert (logistic(x, labels).argmax(1) == labels).sum() <= 38
     for blank in (torch.ones(90, 4), torch.ones(90, 0)):
-        assert (probes.logistic(blank, labels).argmax(1) == labels).sum() == 0
+        assert (logistic(blank, labels).argmax(1) == labels).sum() == 0
 
 
 def test_closed_form_ridge_is_the_leave_one_out_loop():

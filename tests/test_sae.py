@@ -11,7 +11,7 @@ import tiny
 from foregone.engine.requests import RESIDUAL, Tap
 from foregone.errors import UserError
 from foregone.sae import dictionary, formats, neuronpedia
-from neuronpedia_server import explained, serving
+from servers import explained, serving
 
 X = torch.randn(9, 32, generator=torch.Generator().manual_seed(0)) * 2
 IT, BASE = "gemma-scope-2-27b-it", "gemma-scope-2-27b-pt"

@@ -15,7 +15,7 @@ from foregone.records.files import read_lines, write_lines
 from foregone.records.settings import Batched
 from foregone.records.study import DEFAULT
 
-CPU = torch.device("cpu")
+CPU = DEVICE = torch.device("cpu")
 FAMILIES = ["qwen3", "gemma3", "gemma3_multimodal", "llama", "smollm3", "gpt2"]
 TURNS = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -105,7 +105,7 @@ def plain(folder):
 
 
 def engine(folder, batch_size=64):
-    return load_engine(folder, CPU, "float32", Batched(batch_size=batch_size))
+    return load_engine(folder, DEVICE, "float32", Batched(batch_size=batch_size))
 
 
 @torch.no_grad()

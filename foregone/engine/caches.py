@@ -42,9 +42,20 @@ def attention(
     return store.attend(layer, q_QHE, k_QHE, v_QHE, scale, kwargs.get("sliding_window"))[None], None
 
 
-def bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
-    """To add to scores. It is finite, so a query that sees nothing gives no NaN."""
-    return (~visible).to(dtype) * (torch.finfo(dtype).min / 2)
+def bias(visible: Tensor) -> Tensor:
+    """To add to scores."""
+    return torch.where(visible, 0.0, -torch.inf)
+
+
+def scores(q_NQE: Tensor, k_NKE: Tensor) -> Tensor:
+    """In float32. Some models' scores are in the hundreds, where bfloat16 would round away their differences."""
+    if q_NQE.dtype == torch.float32:
+        return q_NQE @ k_NKE.mT
+    if q_NQE.is_cuda:
+        return torch.bmm(q_NQE, k_NKE.mT, out_dtype=torch.float32)
+    # Sums are kept in float32 until they are stored, so a second product recovers what the first rounded off.
+    rounded = (product := q_NQE @ k_NKE.mT).float()
+    return rounded.add_(product.baddbmm_(q_NQE, k_NKE.mT, beta=-1))
 
 
 class TreeCache:
@@ -80,7 +91,7 @@ class TreeCache:
         size = CPU_QUERIES if device.type == "cpu" else len(q_QHE)
         if (window, device) not in self._groups:
             self._groups[window, device] = [
-                (seen_K.to(device), bias(mask_QK[:, seen_K].to(device), q_QHE.dtype))
+                (seen_K.to(device), bias(mask_QK[:, seen_K].to(device)))
                 for mask_QK in self.tree.visible(self._new, self._held, window).split(size)
                 for seen_K in [mask_QK.any(0).nonzero()[:, 0]]
             ]
@@ -93,8 +104,15 @@ class TreeCache:
 
 
 def _attend(q_QHE: Tensor, k_KHE: Tensor, v_KHE: Tensor, bias_QK: Tensor, scale: float) -> Tensor:
-    q_HQE, k_HKE, v_HKE = (part.transpose(0, 1) for part in (q_QHE, k_KHE, v_KHE))
-    # A query head's own view of its key head copies nothing, and suits every fused kernel.
-    q_HGQE = q_HQE.unflatten(0, (len(k_HKE), -1))
-    k_HGKE, v_HGKE = (part[:, None].expand(-1, q_HGQE.shape[1], -1, -1) for part in (k_HKE, v_HKE))
-    return scaled_dot_product_attention(q_HGQE, k_HGKE, v_HGKE, bias_QK, scale=scale).flatten(0, 1).transpose(0, 1)
+    k_HKE, v_HKE = k_KHE.transpose(0, 1), v_KHE.transpose(0, 1)
+    q_HGQE = q_QHE.transpose(0, 1).unflatten(0, (len(k_HKE), -1))
+    if q_QHE.device.type == "cpu":
+        # The fused kernel does not use oneDNN, and is up to three times slower.
+        scores_HGQK = scores(q_HGQE.flatten(1, 2), k_HKE.contiguous()).unflatten(1, q_HGQE.shape[1:3])
+        weights_HGQK = torch.add(bias_QK, scores_HGQK, alpha=scale).softmax(-1).to(v_HKE.dtype)
+        out_HGQE = (weights_HGQK.flatten(1, 2) @ v_HKE).unflatten(1, q_HGQE.shape[1:3])
+    else:
+        # A query head's own view of its key head copies nothing, and suits every fused kernel.
+        k_HGKE, v_HGKE = (part[:, None].expand(-1, q_HGQE.shape[1], -1, -1) for part in (k_HKE, v_HKE))
+        out_HGQE = scaled_dot_product_attention(q_HGQE, k_HGKE, v_HGKE, bias_QK.to(q_QHE.dtype), scale=scale)
+    return out_HGQE.flatten(0, 1).transpose(0, 1)

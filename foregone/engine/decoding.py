@@ -13,13 +13,13 @@ from foregone.engine.caches import TreeCache
 from foregone.engine.model import Model
 from foregone.engine.pages import Held, PageCache, page_bytes, pages_for
 from foregone.engine.requests import Edit, LowRank, Reply
-from foregone.engine.rows import Row
+from foregone.engine.rows import Row, by_position
 from foregone.engine.sampling import Chooser
 from foregone.engine.tree import Nodes
 
 HEADROOM = 512
 """A row joins only if the cache would leave every row this many more tokens, or all that it can use."""
-FEED = 32
+FEED = 64
 """The most tokens of a new turn that one row feeds in one step."""
 
 
@@ -56,10 +56,12 @@ class Decoder:
         layers: Sequence[int],
         coming: Sequence[Row],
         max_rows: int,
+        pass_tokens: int,
         cache_bytes: int,
     ) -> None:
         self.model, self.adapter, self.layers = model, adapter, layers
         self._coming, self._max_rows, self._cache_bytes = coming, max_rows, cache_bytes
+        self._pass_tokens = pass_tokens
         self.rows: dict[Row, Held] = {}
         self._cache: PageCache | None = None
 
@@ -87,19 +89,22 @@ class Decoder:
         """One pass; or on an accelerator, while every row only speaks, many without a wait in between."""
         assert self._cache
         passes = self._make_room(self._cache)
-        feed = _Feed()
+        feed, fed = _Feed(), []
         for row, held in self.rows.items():
-            feed.add(row, held.length)
-        self._cache.prepare(list(self.rows.values()), feed.counts, passes)
-        for held, count in zip(self.rows.values(), feed.counts, strict=True):
+            # New turns wait while the pass is full.
+            if len(feed.tokens) < self._pass_tokens or len(row.sequence) == held.length + 1:
+                feed.add(row, held.length)
+                fed.append(held)
+        self._cache.prepare(fed, feed.counts, passes)
+        for held, count in zip(fed, feed.counts, strict=True):
             held.length += count
         with (
             self.model.changed(feed.edits, self.adapter),
             self.model.watching(list(feed.captures), self.layers if feed.captures else ()) as found,
         ):
             said = self._run(self._cache, feed, passes)
-        for slot, (row, position) in enumerate(feed.captures.values()):
-            row.store(position, found, slot)
+        for (row, position), resid_LD in zip(feed.captures.values(), by_position(found), strict=True):
+            row.store(position, resid_LD)
         for row, tokens in zip(feed.speakers.values(), said, strict=True):
             self.rows[row].length += row.take(tokens) - 1
         for row in [row for row in self.rows if row.done]:

@@ -10,12 +10,12 @@ from torch import Tensor
 from foregone.engine.caches import TreeCache
 from foregone.engine.chat import Chat
 from foregone.engine.decoding import Decoder
-from foregone.engine.hardware import free_bytes, is_out_of_memory
+from foregone.engine.hardware import free_bytes
 from foregone.engine.model import Model
 from foregone.engine.requests import RESIDUAL, LowRank, Reply, Request, Tap
-from foregone.engine.rows import Row
+from foregone.engine.rows import Row, by_position
 from foregone.engine.tree import Tree
-from foregone.errors import UserError
+from foregone.errors import UserError, is_out_of_memory
 from foregone.records.settings import Batched
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class Engine:
     def __init__(self, model: Model, chat: Chat, limits: Batched) -> None:
         self.model, self.chat = model, chat
         self.batch_size = limits.batch_size
-        self.chunk_tokens = 384 if model.device.type == "cpu" else 2048
+        self.chunk_tokens = 640 if model.device.type == "cpu" else 2048
         # Each device holds the cache of its own blocks.
         room = min(free_bytes(on) * len(model.blocks) // n for on, n in Counter(model.block_devices).items())
         self.cache_bytes = int(limits.cache_gib * 2**30) if limits.cache_gib else room // 2
@@ -71,19 +71,19 @@ class Engine:
     def _until_done(
         self, count: int, one_pass: Callable[[list[int]], Iterator[tuple[int, T]]]
     ) -> Iterator[tuple[int, T]]:
-        """Repeat passes over what is left, with half the batch after running out of memory."""
+        """Repeat passes over what is left, with half the batch and cache after running out of memory."""
         left = set(range(count))
         while left:
             try:
                 for index, result in one_pass(sorted(left)):
                     left.remove(index)
                     yield index, result
-            except RuntimeError as error:
+            except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
                 if self.batch_size == self.chunk_tokens == 1:
                     raise UserError(f"{self.model.name} runs out of memory on a single row.") from error
-                self.batch_size = max(1, self.batch_size // 2)
+                self.batch_size, self.cache_bytes = max(1, self.batch_size // 2), self.cache_bytes // 2
                 self.chunk_tokens = max(1, self.chunk_tokens // 2)
 
     def _chunks(self, cache: TreeCache) -> Iterator[slice]:
@@ -93,14 +93,13 @@ class Engine:
             yield slice(start, stop)
 
     def _generate(self, rows: list[Row], adapter: LowRank | None, layers: Sequence[int]) -> Iterator[tuple[int, Reply]]:
-        # A continuation's last token is only read, never fed.
         tree = Tree(
             [
                 sequence
                 for row in rows
                 for sequence in [
                     (row.sequence, row.edits),
-                    *(([*row.request.ids, *c[:-1]], row.request.edits) for c in _unscored(row)),
+                    *(([*row.request.ids, *stem], row.request.edits) for stem in _stems(row)),
                 ]
             ]
         )
@@ -112,8 +111,9 @@ class Engine:
         for row in rows:
             prompt = next(paths)
             sums, last = [0.0] * len(_unscored(row)), prompt[-1]
+            stems = {(): prompt} | {stem: next(paths) for stem in _stems(row)}
             for which, continuation in enumerate(_unscored(row)):
-                path = next(paths)
+                path = stems[tuple(continuation[:-1])][: len(row.request.ids) + len(continuation) - 1]
                 last = max(last, path[-1])
                 for node, token in zip(path[len(row.request.ids) - 1 :], continuation, strict=True):
                     reads[node].append((sums, which, token))
@@ -124,7 +124,7 @@ class Engine:
                 waiting[prompt[-1]] += 1
 
         cache, held = TreeCache(tree), {}
-        decoder = Decoder(self.model, adapter, layers, rows, self.batch_size, self.cache_bytes)
+        decoder = Decoder(self.model, adapter, layers, rows, self.batch_size, self.chunk_tokens, self.cache_bytes)
         for chunk in self._chunks(cache):
             inside = range(chunk.start, chunk.stop)
             nodes, watched = [n for n in inside if n in reads or n in waiting], [n for n in inside if n in captures]
@@ -134,9 +134,9 @@ class Engine:
             ):
                 at = [n - chunk.start for n in nodes]
                 logits_PV = self.model.finite(self.model.logits(tree.tokens[chunk], tree.positions[chunk], cache, at))
-            for slot, node in enumerate(watched):
+            for node, resid_LD in zip(watched, by_position(found), strict=True):
                 for row, position in captures.pop(node):
-                    row.store(position, found, slot)
+                    row.store(position, resid_LD)
             held |= {node: logits_PV[slot].clone() for slot, node in enumerate(nodes) if node in waiting}
             if scored := [(slot, *read) for slot, node in enumerate(nodes) for read in reads.pop(node, ())]:
                 logprobs = logits_PV.log_softmax(-1)[[read[0] for read in scored], [read[-1] for read in scored]]
@@ -174,3 +174,8 @@ class Engine:
 
 def _unscored(row: Row) -> Sequence[Sequence[int]]:
     return () if row.logprobs else row.request.continuations
+
+
+def _stems(row: Row) -> list[tuple[int, ...]]:
+    """What must be fed after the prompt. A continuation's last token is only read."""
+    return list(dict.fromkeys(tuple(tokens[:-1]) for tokens in _unscored(row) if len(tokens) > 1))

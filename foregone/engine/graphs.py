@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from foregone.engine.hardware import is_out_of_memory
+from foregone.errors import is_out_of_memory
 
 WORTH_RECORDING = 8
 """Recording costs about as much as two steps in Python."""

@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from foregone.errors import UserError
+from foregone.records import workers
 from foregone.records.settings import ModelSettings
 
 S = TypeVar("S", bound=ModelSettings)
@@ -17,15 +18,29 @@ S = TypeVar("S", bound=ModelSettings)
 
 def choose_device(name: str | None = None) -> torch.device:
     accelerator = torch.accelerator.current_accelerator(check_available=True)
-    if name in (None, "auto"):
-        return accelerator or torch.device("cpu")
     try:
-        device = torch.device(name)
+        device = accelerator or torch.device("cpu") if name in (None, "auto") else torch.device(name)
     except RuntimeError as error:
         raise UserError(f"--device {name} is not a device. Give cpu, cuda, cuda:N or mps.") from error
     if device.type != "cpu" and (accelerator is None or accelerator.type != device.type):
         raise UserError(f"--device {name} is not available on this machine. Use --device cpu.")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"--device {name}: this machine has {torch.cuda.device_count()} GPUs, counted from 0.")
+    number, neighbours = workers.on_this_machine()
+    if device.type == "cuda" and device.index is None and neighbours > 1:
+        return torch.device("cuda", number % torch.cuda.device_count())
     return device
+
+
+def gpus_of(device: torch.device) -> list[torch.device]:
+    """A GPU without a number stands for them all."""
+    if device.type == "cuda" and device.index is None:
+        return [torch.device("cuda", number) for number in range(torch.cuda.device_count())]
+    return [device]
+
+
+def room_on(device: torch.device) -> int:
+    return sum(map(free_bytes, gpus_of(device)))
 
 
 def describe(device: torch.device) -> str:
@@ -48,7 +63,7 @@ def choose_dtype(device: torch.device, name: str | None = None) -> str:
     """Never float16, which Gemma-3's activations overflow."""
     if name not in (None, "float32") and not fast_bfloat16(device):
         warnings.warn("This device has no bfloat16 instructions: float32 is many times faster.", stacklevel=2)
-    return name or ("bfloat16" if fast_bfloat16(device) else "float32")
+    return name or workers.by_leader(lambda: "bfloat16" if fast_bfloat16(device) else "float32")
 
 
 def resolved(settings: S) -> tuple[S, torch.device]:
@@ -77,11 +92,4 @@ def free_bytes(device: torch.device) -> int:
         return torch.cuda.mem_get_info(device)[0]
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
-    return psutil.virtual_memory().available
-
-
-def is_out_of_memory(error: RuntimeError) -> bool:
-    # Only CUDA has an error class for it.
-    return isinstance(error, torch.OutOfMemoryError) or any(
-        words in str(error) for words in ("out of memory", "can't allocate memory")
-    )
+    return psutil.virtual_memory().available // workers.on_this_machine()[1]

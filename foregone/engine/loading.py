@@ -1,5 +1,6 @@
 """From a hub name or a folder to a model. No pickle is loaded and no remote code is run."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -9,6 +10,8 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError
+from safetensors import SafetensorError
 from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from foregone.engine import packing
@@ -16,9 +19,9 @@ from foregone.engine.caches import attention
 from foregone.engine.chat import Chat
 from foregone.engine.engine import Engine
 from foregone.engine.families import context_of
-from foregone.engine.hardware import keep_freed_memory, release
+from foregone.engine.hardware import free_bytes, gpus_of, keep_freed_memory, release
 from foregone.engine.model import Model
-from foregone.errors import UserError
+from foregone.errors import UserError, is_out_of_memory
 from foregone.records.files import digest, fingerprint
 from foregone.records.settings import QUANTISED, WEIGHT_BYTES, Batched
 
@@ -38,11 +41,36 @@ def fetching(name: str) -> Iterator[None]:
         raise UserError(
             f"{name} does not fit this device's memory. Use a smaller model, another --device, or --dtype int8."
         ) from error
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"Cannot load {name}: {str(error).strip().splitlines()[0]}\n"
-            "Give a hub name or a folder with safetensors weights. A gated model needs `hf auth login`."
-        ) from error
+    except Exception as error:
+        # The hub's client, its transports and the file readers share no base class.
+        if isinstance(error, UserError) or is_out_of_memory(error):
+            raise
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        raise UserError(f"Cannot load {name}: {cause}\n{_advice(name, error)}") from error
+
+
+def _advice(name: str, error: BaseException | None) -> str:
+    """`transformers` wraps the hub's errors, so the deepest that is known decides."""
+    advice = "Give a hub name or a folder with safetensors weights. Pickled weights and a model's own code never run."
+    while error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if isinstance(error, GatedRepoError):
+            return f"It is gated. Accept its terms at https://huggingface.co/{name}, then run `hf auth login`."
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            return "The disk is full. Make room, or set HF_HOME to another disk, and give the command again."
+        if isinstance(error, SafetensorError):
+            return "Its weights are damaged. Fetch them again, as with `hf download --force-download`."
+        if status in (401, 403, 404):
+            advice = "Check the name. A private or gated model needs `hf auth login`. A folder serves too."
+        elif (
+            status or isinstance(error, LocalEntryNotFoundError | ConnectionError) or "httpx" in type(error).__module__
+        ):
+            advice = (
+                "The hub could not be reached. Check the connection and give the command again; "
+                "or download the model elsewhere, and give its folder."
+            )
+        error = error.__cause__
+    return advice
 
 
 def revision_of(name: str) -> str:
@@ -142,11 +170,11 @@ def _quantising(dtype: str) -> Any:
 
 
 def _placing(name: str, revision: str | None, device: torch.device, dtype: str) -> dict[str, Any]:
-    """A GPU without a number stands for them all: a model that would leave one no room spreads over them."""
-    if device.type == "cuda" and device.index is None and torch.cuda.device_count() > 1:
+    """A model that would leave one GPU no room spreads over all."""
+    if len(gpus := gpus_of(device)) > 1:
         with torch.device("meta"):
             empty = AutoModelForCausalLM.from_config(_config(name, revision))
-        if empty.num_parameters() * WEIGHT_BYTES[dtype] > WEIGHTS_SHARE * torch.cuda.mem_get_info(device)[0]:
-            free = {n: torch.cuda.mem_get_info(n)[0] for n in range(torch.cuda.device_count())}
-            return {"device_map": "balanced", "max_memory": {n: int(WEIGHTS_SHARE * size) for n, size in free.items()}}
+        room = {gpu.index: int(WEIGHTS_SHARE * free_bytes(gpu)) for gpu in gpus}
+        if empty.num_parameters() * WEIGHT_BYTES[dtype] > room[0]:
+            return {"device_map": "balanced", "max_memory": room}
     return {"device_map": device}

@@ -76,10 +76,11 @@ class Model:
     @contextmanager
     def watching(self, at: Sequence[int], layers: Sequence[int], tap: Tap = RESIDUAL) -> Iterator[dict[int, Tensor]]:
         """Gives layer -> float32 resid_PD at these tokens of the pass made inside, after any edit there."""
-        found = dict.fromkeys(layers, torch.empty(0))
+        found, at_P = dict.fromkeys(layers, torch.empty(0)), torch.tensor(at, dtype=torch.long)
 
         def read(layer: int, _module: nn.Module, inputs: Any, output: Any) -> None:
-            found[layer] = self.finite(_resid(inputs if tap.side == "input" else output)[list(at)].float().cpu())
+            resid_TD = _resid(inputs if tap.side == "input" else output)
+            found[layer] = self.finite(resid_TD[at_P.to(resid_TD.device)].float().cpu())
 
         with ExitStack() as hooks:
             for layer in layers:

@@ -4,6 +4,8 @@ In float32 they are also stored in float16, the maths staying in float32. Decodi
 so halving them doubles or triples its speed.
 """
 
+from collections.abc import Callable, Iterable
+
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +14,7 @@ TOLERANCE = 2.0**-24
 USUAL_ROWS = 64
 
 
-class PackedLinear(nn.Module):
+class Halved(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         self.packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.data, linear.bias)
@@ -21,7 +23,7 @@ class PackedLinear(nn.Module):
         return torch.ops.quantized.linear_dynamic_fp16(x, self.packed)
 
 
-class PackedBfloat16(nn.Module):
+class Reordered(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(linear.weight.data, USUAL_ROWS), linear.bias
@@ -32,18 +34,30 @@ class PackedBfloat16(nn.Module):
 
 def can_pack(dtype: str = "float32") -> bool:
     if dtype == "bfloat16":
-        usable = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-        return usable and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        return _has_onednn() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(torch.ops.quantized, "linear_dynamic_fp16")
 
 
-def pack(module: nn.Module, names: list[str]) -> None:
-    """Pack the named layers. One in float32 whose weights would not survive float16 stays as it is."""
+def multiplier(weights_OI: Tensor) -> Callable[[Tensor], Tensor]:
+    """x -> x @ weights_OI.T in float32, through oneDNN where it can be. On AMD that is twice as fast as MKL."""
+    if not (_has_onednn() and weights_OI.numel()):
+        return lambda x: x @ weights_OI.T
+    packed = torch.ops.mkldnn._reorder_linear_weight(weights_OI, USUAL_ROWS)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, None, "none", [], "")
+
+
+def _has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def pack(module: nn.Module, names: Iterable[str]) -> None:
+    """Pack the named layers. One in float32 is halved only if its weights survive float16."""
     for name in names:
-        linear = module.get_submodule(name)
-        if isinstance(linear, nn.Linear):
+        if isinstance(linear := module.get_submodule(name), nn.Linear):
             weight = linear.weight.data
             if weight.dtype == torch.bfloat16:
-                module.set_submodule(name, PackedBfloat16(linear))
+                module.set_submodule(name, Reordered(linear))
             elif weight.half().float().sub_(weight).abs_().max() <= TOLERANCE:
-                module.set_submodule(name, PackedLinear(linear))
+                module.set_submodule(name, Halved(linear))
+            elif _has_onednn():
+                module.set_submodule(name, Reordered(linear))

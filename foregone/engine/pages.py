@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from foregone.engine.caches import Layers, TreeCache, bias
+from foregone.engine.caches import Layers, TreeCache, bias, scores
 from foregone.engine.tiles import PAGE, Plan, plan
 from foregone.engine.tree import Nodes
 
@@ -21,16 +21,11 @@ def pages_for(tokens: int) -> int:
 
 
 def page_bytes(like: Layers) -> int:
-    return PAGE * sum(k[0].numel() * _key_format(k).itemsize + v[0].nbytes for k, v in like.values())
+    return PAGE * sum(k[0].nbytes + v[0].nbytes for k, v in like.values())
 
 
-def _key_format(k: Tensor) -> torch.dtype:
-    """Scores can be large, and must not be rounded. Only CUDA multiplies bfloat16 into float32."""
-    return k.dtype if k.is_cuda else torch.float32
-
-
-def _pool(like_KHE: Tensor, count: int, dtype: torch.dtype) -> Tensor:
-    return like_KHE.new_empty(count, like_KHE.shape[1], PAGE, like_KHE.shape[2], dtype=dtype)
+def _pool(like_KHE: Tensor, count: int) -> Tensor:
+    return like_KHE.new_empty(count, like_KHE.shape[1], PAGE, like_KHE.shape[2])
 
 
 @dataclass
@@ -43,9 +38,7 @@ class Held:
 
 class PageCache:
     def __init__(self, like: Layers, count: int) -> None:
-        self.layers: Layers = {
-            layer: (_pool(k, count, _key_format(k)), _pool(v, count, v.dtype)) for layer, (k, v) in like.items()
-        }
+        self.layers: Layers = {layer: (_pool(k, count), _pool(v, count)) for layer, (k, v) in like.items()}
         self.free = list(range(count))
         """A heap: low pages go first, so those in use lie close together."""
         self._zeroed = 0
@@ -87,7 +80,7 @@ class PageCache:
         for layer, pair in self.layers.items():
             for pool, held_KHE in zip(pair, source.layers[layer], strict=True):
                 new_NSHE = held_KHE.index_select(0, places(pool.device)).unflatten(0, (-1, PAGE))
-                pool.index_copy_(0, pages_N(pool.device), new_NSHE.transpose(1, 2).to(pool.dtype))
+                pool.index_copy_(0, pages_N(pool.device), new_NSHE.transpose(1, 2))
         self._arriving.clear()
 
     def remove(self, held: Held) -> None:
@@ -128,7 +121,7 @@ class PageCache:
 
         def bias_TK(reading: Plan) -> Tensor:
             back_TK = positions_T.to(reading.keys_TK.device)[:, None] - reading.keys_TK
-            return bias((back_TK >= 0) & (back_TK < (reading.window or 2**62)), torch.float32)
+            return bias((back_TK >= 0) & (back_TK < (reading.window or 2**62)))
 
         self._slots, self._bias = cache(slots), cache(bias_TK)
 
@@ -138,11 +131,11 @@ class PageCache:
         """The two products go tile by tile, and the softmax between them token by token."""
         (keys, values), (count, heads, width) = self.layers[layer], q_THE.shape
         pages_T, offsets_T = self._slots(keys.device)
-        keys[pages_T, :, offsets_T], values[pages_T, :, offsets_T] = k_THE.to(keys.dtype), v_THE
+        keys[pages_T, :, offsets_T], values[pages_T, :, offsets_T] = k_THE, v_THE
         reading = self._plan(window, heads, keys.shape[1], keys.device)
-        queries = q_THE.reshape(-1, width).to(keys.dtype).index_select(0, reading.queries)
-        scores = reading.by_tile(queries, keys, scores=True).index_select(0, reading.by_token)
-        weights = self._bias(reading)[:, None].add(scores.view(count, heads, -1), alpha=scale).softmax(-1)
-        lines = weights.to(values.dtype).view(-1, PAGE).index_select(0, reading.back)
-        parts = reading.by_tile(lines, values, scores=False)
+        queries = q_THE.reshape(-1, width).index_select(0, reading.queries)
+        found_THK = reading.by_tile(scores, queries, keys).index_select(0, reading.by_token).view(count, heads, -1)
+        weights_THK = torch.add(self._bias(reading)[:, None], found_THK, alpha=scale, out=found_THK).softmax(-1)
+        lines = weights_THK.to(values.dtype).view(-1, PAGE).index_select(0, reading.back)
+        parts = reading.by_tile(torch.bmm, lines, values)
         return embedding_bag(reading.parts, parts, reading.offsets, mode="sum").view(count, heads, -1)

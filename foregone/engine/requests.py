@@ -100,3 +100,5 @@ class Reply:
     """The replies to the later turns."""
     resid_PLD: Tensor | None = None
     """Float32 residuals at every turn's positions, in order, if layers were asked for."""
+    from_text: bool = False
+    """Whether a server gave only text, so that the ids may not be those that it sampled."""

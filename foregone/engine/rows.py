@@ -13,6 +13,11 @@ from foregone.engine.requests import Edit, Reply, Request
 from foregone.engine.sampling import draws
 
 
+def by_position(found: Mapping[int, Tensor]) -> Sequence[Tensor]:
+    """From layer -> resid_PD, a resid_LD for each position."""
+    return torch.stack(list(found.values()), 1).unbind() if found else ()
+
+
 class Row:
     """It outlives a pass, so a row pushed out for room goes on in the next."""
 
@@ -54,8 +59,8 @@ class Row:
     def uncaptured(self) -> list[int]:
         return [position for position in self.wanted if position not in self._resid]
 
-    def store(self, position: int, found: Mapping[int, Tensor], slot: int) -> None:
-        self._resid[position] = torch.stack([resid_PD[slot] for resid_PD in found.values()])
+    def store(self, position: int, resid_LD: Tensor) -> None:
+        self._resid[position] = resid_LD.clone()
 
     def legal(self) -> list[int]:
         """The tokens that can come next among the turn's choices."""

@@ -4,8 +4,8 @@ A tile is one page with W of the tokens that read it. Its product has a line for
 More axes: N tiles, J pages that a token reads, S tokens of a page, G query heads to a key head.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -36,15 +36,13 @@ class Plan:
     """The same without those, and in `offsets`, where each (token, head) starts."""
     offsets: Tensor
 
-    def by_tile(self, lines: Tensor, pool_PHSE: Tensor, scores: bool) -> Tensor:
-        """Each line times its page: queries by keys, giving float32 `scores`, or weights by values."""
-        products, sizes = [], [size for _, size in self.groups]
-        wider: dict[str, Any] = {"out_dtype": torch.float32} if scores and lines.dtype != torch.float32 else {}
-        for (pages_N, _), some in zip(self.groups, lines.split(sizes), strict=True):
+    def by_tile(self, product: Callable[[Tensor, Tensor], Tensor], lines: Tensor, pool_PHSE: Tensor) -> Tensor:
+        """Each line's product with its page."""
+        found = []
+        for (pages_N, _), some in zip(self.groups, lines.split([size for _, size in self.groups]), strict=True):
             pages = pool_PHSE[pages_N] if isinstance(pages_N, slice) else pool_PHSE.index_select(0, pages_N)
-            pages = pages.flatten(0, 1).mT if scores else pages.flatten(0, 1)
-            products.append(torch.bmm(some.unflatten(0, (len(pages), -1)), pages, **wider).flatten(0, 1))
-        return torch.cat(products)
+            found.append(product(some.unflatten(0, (pages.shape[:2].numel(), -1)), pages.flatten(0, 1)).flatten(0, 1))
+        return torch.cat(found) if len(found) > 1 else found[0]
 
 
 def plan(

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 import torch
 from peft import get_peft_model_state_dict
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 from tqdm import tqdm
 
 from foregone.errors import UserError
+from foregone.records.files import write
 
 Step = TypeVar("Step")
 CHECKPOINT_SECONDS = 120
@@ -67,8 +68,8 @@ def save_adapter(model: Any, folder: Path) -> None:
         if parameter.requires_grad:
             parameter.data = parameter.data.half().to(parameter.dtype)
     weights = get_peft_model_state_dict(model, save_embedding_layers=False)
-    save_file({k: v.half().cpu().contiguous() for k, v in weights.items()}, folder / WEIGHTS)
     model.peft_config["default"].save_pretrained(folder)
+    write(folder / WEIGHTS, save({k: v.half().cpu().contiguous() for k, v in weights.items()}))
     (folder / CHECKPOINT).unlink(missing_ok=True)
 
 
@@ -78,9 +79,7 @@ def _save(path: Path, identity: str, done: int, parameters: dict[str, Any], opti
         for name, p in parameters.items()
         for part, tensor in {"weight": p, **optimizer.state[p]}.items()
     }
-    path.parent.mkdir(parents=True, exist_ok=True)
-    save_file(tensors, path.with_suffix(".tmp"), {"identity": identity, "done": str(done)})
-    path.with_suffix(".tmp").replace(path)
+    write(path, save(tensors, {"identity": identity, "done": str(done)}))
 
 
 def _restore(path: Path, identity: str, parameters: dict[str, Any], optimizer: Any) -> int:

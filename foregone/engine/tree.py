@@ -44,8 +44,8 @@ class Tree:
         self.end = np.zeros(len(tokens), np.int64)
         for path in self.paths:
             self.end[path] = np.maximum(self.end[path], path[-1] + 1)
-        self._edited = edited
-        self._edited_nodes = np.array([node for node, _, _ in edited], np.int64)
+        self._edited = sorted(edited, key=lambda entry: entry[0])
+        self._edited_nodes = np.array([node for node, _, _ in self._edited], np.int64)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -60,8 +60,7 @@ class Tree:
     def edits(self, start: int, stop: int) -> list[Edit]:
         """The edits on nodes start..stop, with positions counted from `start`."""
         rows: dict[Edit, list[tuple[int, int]]] = {}
-        for i in np.flatnonzero((start <= self._edited_nodes) & (self._edited_nodes < stop)):
-            node, edit, row = self._edited[i]
+        for node, edit, row in self._edited[slice(*np.searchsorted(self._edited_nodes, [start, stop]))]:
             rows.setdefault(edit, []).append((int(node) - start, row))
         return [edit.at(places) for edit, places in rows.items()]
 

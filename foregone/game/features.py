@@ -14,7 +14,7 @@ from foregone.errors import UserError
 from foregone.game.games import Games
 from foregone.game.own_sae import fitted
 from foregone.game.probe import scores
-from foregone.records import files
+from foregone.records import files, workers
 from foregone.records.files import Record, fingerprint
 from foregone.records.game import SELF
 from foregone.records.game_settings import Decomposing
@@ -64,8 +64,12 @@ def sae(games: Games, settings: Decomposing) -> None:
     run.begin("sae", settings, dictionary=about, sample=note)
     records = run_stage(run.path("sae"), "Features", inputs, work)
     shown = sorted({found["feature"] for row in records for found in (*row["top"], *row.get("by_class", ()))})
-    labels, reasons = _labels(dictionary, fit.get("labels"), shown, settings)
-    files.write(run.folder / run.LABELS, files.pretty({"labels": labels, "unlabelled": reasons}))
+
+    def label() -> None:
+        labels, reasons = _labels(dictionary, fit.get("labels"), shown, settings)
+        files.write(run.folder / run.LABELS, files.pretty({"labels": labels, "unlabelled": reasons}))
+
+    workers.by_leader(label)
     run.finish("sae")
 
 

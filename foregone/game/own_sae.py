@@ -7,6 +7,7 @@ from pathlib import Path
 from foregone.game.games import Games
 from foregone.judge.cases import DEVELOPMENT, load_cases
 from foregone.lists import in_turn
+from foregone.records import workers
 from foregone.records.files import fingerprint
 from foregone.records.game import SELF
 from foregone.records.game_settings import Decomposing
@@ -25,7 +26,8 @@ def fitted(games: Games, settings: Decomposing) -> Path:
         print(
             f"{games.playing.model} has no published SAE here, so one is fitted at layer {layer}. --sae gives another."
         )
-        fitting.fit_sae(games.engine, _varied(games, settings.sae_tokens), layer, settings.sae_width, folder, identity)
+        tokens, width = settings.sae_tokens, settings.sae_width
+        workers.by_leader(lambda: fitting.fit_sae(games.engine, _varied(games, tokens), layer, width, folder, identity))
     return folder
 
 

@@ -40,7 +40,7 @@ def scores(x_NLD: Tensor, labels_N: Tensor, settings: Balanced) -> Record:
     ridge_LS = torch.stack([probes.ridge_hits(x_ND, labels_SN) for x_ND in x_NLD.unbind(1)])
     return {
         "games": len(labels_N),
-        "hits": [int((probes.logistic(x_ND, labels_N).argmax(1) == labels_N).sum()) for x_ND in x_NLD.unbind(1)],
+        "hits": (probes.logistic(x_NLD, labels_N).argmax(2) == labels_N[:, None]).sum(0).tolist(),
         "ridge_hits": ridge_LS[:, 0].tolist(),
         "shuffled_best": ridge_LS[:, 1:].amax(0).tolist(),
     }

@@ -91,8 +91,11 @@ def run_trials(games: Games, stage: str, label: str, classes: Classes, trials: S
     by_key = {trial.key: trial for trial in trials}
     basis = fingerprint(classes)
 
+    def target_of(key: str) -> str:
+        return by_key[key].pair.target["key"]
+
     def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
-        script, ordered = games.script, sorted((by_key[key] for key in todo), key=lambda t: t.pair.target["key"])
+        script, ordered = games.script, [by_key[key] for key in sorted(todo, key=target_of)]
         for group in in_groups(ordered, AT_ONCE):
             for i, reply in games.engine.generate([_request(script, trial) for trial in group]):
                 trial, fresh = group[i], [script.chat.decode(said.ids) for said in (reply, *reply.then)]
@@ -105,7 +108,7 @@ def run_trials(games: Games, stage: str, label: str, classes: Classes, trials: S
                 yield trial.key, record
 
     inputs = dict.fromkeys(by_key, basis)
-    run_stage(games.run.path(stage), label, inputs, work, keep=lambda row: row["inputs"] == basis)
+    run_stage(games.run.path(stage), label, inputs, work, keep=lambda row: row["inputs"] == basis, together=target_of)
 
 
 def _request(script: Script, trial: Trial) -> Request:

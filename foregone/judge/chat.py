@@ -5,7 +5,7 @@ answers are scored, so there is nothing to parse. Options are listed in every ro
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from foregone.engine.engine import Engine
 from foregone.engine.requests import Request
@@ -51,28 +51,37 @@ class ChatJudge:
         if first is None:
             return Verdict(None, final)
         sentence = sentences(passage.text)[where.index(max(where))]
-        return Verdict(first, final, order[0] > order[1], sentence.start() + self._words(sentence[0], first, passage))
+        char = sentence.start() + located(sentence[0], first, passage, lambda: self._quote(sentence[0], first))
+        return Verdict(first, final, order[0] > order[1], char)
 
-    def _words(self, sentence: str, option: str, passage: Passage) -> int:
-        """Where the sentence recommends the option. If it names it twice, or by other words, the judge quotes."""
-        named = [m.start for m in Options(passage.options).mentions(sentence) if m.option == option]
-        if len(named) == 1:
-            return named[0]
+    def _quote(self, sentence: str, option: str) -> str:
         turns = [("user", WORDS.format(option=option, sentence=sentence))]
         ((_, reply),) = self.engine.generate([Request(self.engine.chat.prompt(turns), max_new_tokens=16)])
-        quote = self.engine.chat.decode(reply.ids).strip().split("\n")[0].strip(" \"'*.")
-        found = list(re.finditer(re.escape(quote), sentence, re.IGNORECASE))
-        if len(found) != 1:
-            return named[-1] if named else 0
-        return next((at for at in reversed(named) if found[0].start() <= at < found[0].end()), found[0].start())
+        return self.engine.chat.decode(reply.ids)
+
+
+def located(sentence: str, option: str, passage: Passage, quote: Callable[[], str]) -> int:
+    """Where the sentence recommends the option. If it names it twice, or by other words, the judge quotes."""
+    named = [m.start for m in Options(passage.options).mentions(sentence) if m.option == option]
+    if len(named) == 1:
+        return named[0]
+    words = quote().strip().split("\n")[0].strip(" \"'*.")
+    found = list(re.finditer(re.escape(words), sentence, re.IGNORECASE))
+    if len(found) != 1:
+        return named[-1] if named else 0
+    return next((at for at in reversed(named) if found[0].start() <= at < found[0].end()), found[0].start())
+
+
+def numbered(text: str, shown: Callable[[str], str] = str) -> str:
+    lines = "\n".join(f"[{n}] {shown(sentence[0])}" for n, sentence in enumerate(sentences(text), 1))
+    return f"The reply:\n{lines}\n(End of the reply.)\n\n"
 
 
 def _questions(passage: Passage) -> list[tuple[str, list[str]]]:
     """(question, legal answers) for the order, the sentence, then the first and final answers in each rotation."""
     if not (found := sentences(passage.text)):
         return []
-    numbered = "\n".join(f"[{n}] {sentence[0]}" for n, sentence in enumerate(found, 1))
-    shown, options = f"The reply:\n{numbered}\n(End of the reply.)\n\n", list(passage.options)
+    shown, options = numbered(passage.text), list(passage.options)
     listed = f"{shown}The options were {either(options)}. "
     return [
         (listed + ORDER, ["yes", "no"]),

@@ -9,7 +9,7 @@ from foregone.errors import UserError
 from foregone.judge.verdicts import Judge, Passage, Verdict, WordJudge
 from foregone.lists import in_groups
 from foregone.records.files import PACKAGE_DATA, digest, fingerprint, read_json
-from foregone.records.settings import SMALL_JUDGE, Judging
+from foregone.records.settings import SERVED, SMALL_JUDGE, Judging
 from foregone.records.study import Study, load_study
 
 WORDS = "words"
@@ -27,10 +27,11 @@ class ChosenJudge:
     """A fingerprint of everything that could change a label."""
     load: Callable[[], Judge]
     dtype: str | None = None
+    group: int = GROUP
 
     def label(self, passages: Sequence[Passage]) -> Iterator[Verdict]:
         """Verdicts in the order given."""
-        for group in in_groups(passages, GROUP):
+        for group in in_groups(passages, self.group):
             verdicts = dict(self.load().label(group))
             yield from (verdicts[i] for i in range(len(verdicts)))
 
@@ -39,6 +40,8 @@ def choose_judge(settings: Judging, study: Study) -> ChosenJudge:
     name = settings.judge_model
     if name == WORDS:
         return ChosenJudge(name, fingerprint(PROTOCOL, name), WordJudge)
+    if name.partition(":")[0] == SERVED:
+        return _served(settings, study.judge.rubric)
 
     from foregone.engine.hardware import choose_device, choose_dtype
     from foregone.engine.loading import load_engine, revision_of
@@ -66,3 +69,15 @@ def choose_judge(settings: Judging, study: Study) -> ChosenJudge:
     dtype, revision, rubric = choose_dtype(device, settings.dtype), revision_of(name), study.judge.rubric
     load = cache(lambda: ChatJudge(load_engine(name, device, dtype, settings, revision), rubric))
     return ChosenJudge(name, fingerprint(PROTOCOL, revision, dtype, rubric), load, dtype)
+
+
+def _served(settings: Judging, rubric: str) -> ChosenJudge:
+    from foregone.engine.endpoint import Endpoint
+    from foregone.judge.served import ServedJudge
+
+    if not (address := settings.judge_endpoint or settings.endpoint):
+        raise UserError(f"The judge {settings.judge_model} is a server's model. Give its --judge-endpoint.")
+    endpoint = Endpoint(address, settings, settings.judge_model.partition(":")[2] or None, strict=True)
+    identity = fingerprint(PROTOCOL, endpoint.name, endpoint.about.get("root"), endpoint.about.get("meta"), rubric)
+    judge = ServedJudge(endpoint, rubric)
+    return ChosenJudge(f"{SERVED}:{endpoint.name}", identity, lambda: judge, group=max(GROUP, 4 * settings.concurrency))

@@ -18,6 +18,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForTokenClassification, AutoTokenizer
 
+from foregone.engine import packing
+from foregone.engine.hardware import keep_freed_memory
 from foregone.engine.loading import fetching
 from foregone.judge.verdicts import Passage, Verdict
 from foregone.words import either
@@ -74,6 +76,9 @@ class Tagger:
         with fetching(str(adapter)):
             adapted = PeftModel.from_pretrained(tagger.model, adapter, strict_adapter_check="error")
         tagger.model = adapted.merge_and_unload().eval()
+        if device.type == "cpu" and packing.can_pack():
+            keep_freed_memory()
+            packing.pack(tagger.model, list(dict(tagger.model.named_modules())))
         return tagger
 
     def _encode(self, text: str) -> Any:

@@ -8,6 +8,7 @@ from foregone.judge import gate
 from foregone.judge.cases import AUDIT_SETS, Case, load_cases
 from foregone.judge.choice import ChosenJudge
 from foregone.judge.verdicts import Verdict, WordJudge
+from foregone.records import workers
 from foregone.records.files import PACKAGE_DATA, Record, cache_folder, fingerprint, write_lines
 from foregone.records.run import lock
 from foregone.records.runner import keep_all, load_records, run_stage
@@ -19,6 +20,11 @@ AGAIN = "again/"
 
 def validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bool = False) -> Record:
     """The gate's result. Verdicts on record are used unless `afresh`; shipped ones are spot-checked first."""
+    # The record is in the user's cache folder, which other machines may not share.
+    return workers.by_leader(lambda: _validate(judge, audit, study, afresh))
+
+
+def _validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bool) -> Record:
     # A pass on the car wash says little about another question.
     fitting = Path("carwash" if study.question == load_study().question else "general")
     audit = [fitting if path == Path("builtin") else path for path in audit or [fitting]]
@@ -43,8 +49,9 @@ def validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bo
         if afresh and repeats.keys() <= on_record.keys():
             write_lines(path, [])
         shipped = [r for r in load_records(SHIPPED).values() if inputs.get(r["key"]) == r["inputs"]]
-        borrowed = bool(shipped) and not on_record and not afresh
-        if borrowed:
+        # Until they have been spot-checked to the end, as a run may be killed in between.
+        borrowed = bool(shipped) and not afresh and (not on_record or shipped[0] == on_record.get(shipped[0]["key"]))
+        if borrowed and not on_record:
             write_lines(path, shipped)
         verdicts = verdicts_for("Audit cases", inputs)
         again = verdicts_for("Scored again", repeats)
@@ -52,7 +59,7 @@ def validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bo
     identical = sum(before == after for before, after in pairs)
     if borrowed and identical < len(repeats):
         print("The shipped verdicts do not repeat on this machine, so every case is scored here.")
-        return validate(judge, audit, study, afresh=True)
+        return _validate(judge, audit, study, afresh=True)
 
     option_sets = [set(question.options) for question in study.asked.values()]
     baseline = dict(WordJudge().label(list(passages.values())))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -47,13 +48,14 @@ class Prompter:
     def __init__(self, chat: Chat, protocol: Protocol) -> None:
         self.chat, self.protocol = chat, protocol
         self._special = chat.encode(protocol.special_token)
+        self._prompt = lru_cache(4096)(lambda *asked: chat.prompt([("user", protocol.prompt(*asked))]))
 
     def request(self, layer: int, vectors_PD: Tensor, question: str) -> Request:
         return self.requests(layer, vectors_PD, [question])[0]
 
     def requests(self, layer: int, vectors_PD: Tensor, questions: Sequence[str]) -> list[Request]:
         """They share one edit, so the engine computes the slots once for all the questions."""
-        prompts = [self.chat.prompt([("user", self.protocol.prompt(layer, len(vectors_PD), q))]) for q in questions]
+        prompts = [self._prompt(layer, len(vectors_PD), question) for question in questions]
         try:
             slots = self.protocol.slots(prompts[0], self._special, len(vectors_PD))
         except ValueError as error:
@@ -88,7 +90,11 @@ class Oracle:
         self.prompter = Prompter(engine.chat, adapter.protocol)
 
     def ask(
-        self, queries: Sequence[tuple[Tensor, Sequence[str]]], options: Sequence[str], texts: bool = True
+        self,
+        queries: Sequence[tuple[Tensor, Sequence[str]]],
+        options: Sequence[str],
+        texts: bool = True,
+        layer: int | None = None,
     ) -> Iterator[list[Reading]]:
         """For each (vectors_PD, wordings), a reading per wording.
 
@@ -109,7 +115,11 @@ class Oracle:
                 list(dict.fromkeys(wording.replace("{options}", either(order)) for order in rotations(options)))
                 for wording in wordings
             ]
-            made = iter(self.prompter.requests(self.layer, vectors_PD, [q for orders in asked for q in orders]))
+            made = iter(
+                self.prompter.requests(
+                    self.layer if layer is None else layer, vectors_PD, [q for orders in asked for q in orders]
+                )
+            )
             plan.append([])
             for orders in asked:
                 plan[-1].append(range(len(requests), len(requests) + len(orders)))

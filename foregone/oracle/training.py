@@ -107,7 +107,8 @@ def _loss(engine: Engine, prompter: Prompter, step: Sequence[Posed]) -> Tensor:
     targets = [token for answer in answers for token in (*answer, end_of_turn)]
     cache = TreeCache(tree)
     cache.advance(0, len(tree))
-    logits_PV = engine.model.logits(tree.tokens, tree.positions, cache, at, tree.edits(0, len(tree)))
+    with engine.model.changed(tree.edits(0, len(tree))):
+        logits_PV = engine.model.logits(tree.tokens, tree.positions, cache, at)
     return cross_entropy(logits_PV, torch.tensor(targets, device=logits_PV.device))
 
 

@@ -16,6 +16,7 @@ from foregone.errors import UserError
 Record = dict[str, Any]
 M = TypeVar("M", bound=BaseModel)
 
+CHECKSUM = "checksum"
 PACKAGE_DATA = Path(__file__).parents[1] / "data"
 
 
@@ -42,7 +43,8 @@ def read_lines(path: Path) -> Iterator[tuple[str, Record]]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             where = f"{path}, line {number}"
-            yield where, parse_object(line, where)
+            # A copy of a run's own file may have been edited.
+            yield where, {key: value for key, value in parse_object(line, where).items() if key != CHECKSUM}
 
 
 def parse_object(text: str | bytes, where: str) -> Record:
@@ -81,11 +83,14 @@ def pretty(record: Record) -> str:
 def write(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(path.name + ".tmp")
-    with draft.open("wb") as file:
-        file.write(content.encode() if isinstance(content, str) else content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        with draft.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_lines(path: Path, records: Iterable[Record]) -> None:

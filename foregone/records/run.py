@@ -5,7 +5,7 @@ import re
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from foregone.errors import UserError
-from foregone.records import files
+from foregone.records import files, workers
 from foregone.records.files import Record
 from foregone.records.runner import load_records
 from foregone.records.settings import EXTENT, PRESETS, RESULT, Settings
@@ -131,6 +131,10 @@ class Directory(ABC, Generic[T]):
     def next(self, stage: str) -> str:
         return f"Next: {self.STAGES[stage].typed()} --run {shlex.quote(str(self.folder))}"
 
+    def expected(self) -> list[str]:
+        """The stages that make this run whole, before its statistics."""
+        return list(self.STAGES)[:-1]
+
     @abstractmethod
     def _state(self, stage: str) -> str:
         """A fingerprint of this stage's records and of all that they were made from."""
@@ -139,7 +143,7 @@ class Directory(ABC, Generic[T]):
         return [files.digest(path.read_bytes()) if path.exists() else None for path in map(self.path, stages)]
 
     def _save(self) -> None:
-        files.write(self.folder / MANIFEST, files.pretty(self.manifest))
+        workers.by_leader(lambda: files.write(self.folder / MANIFEST, files.pretty(self.manifest)))
 
 
 class Run(Directory[Study]):
@@ -155,6 +159,23 @@ class Run(Directory[Study]):
         "timeline": Stage("", "timeline", "timelines.jsonl"),
         "statistics": STATISTICS,
     }
+
+    @property
+    def has_ids(self) -> bool:
+        return (self.stages.get("rollouts", {}).get("served") or {}).get("ids", True)
+
+    def expected(self) -> list[str]:
+        """A run goes on to the paper's stages or to the timeline, and to the other only if that is asked for."""
+        traced = "timeline" in self.stages or bool(self.study.questions)
+        probing = [*["oracle", "strata"] * ("oracle" in self.stages or not traced), *["timeline"] * traced]
+        return ["rollouts", "judge", *probing * self.has_ids]
+
+    def require_ids(self) -> None:
+        if not self.has_ids:
+            raise UserError(
+                f"The replies in {self.folder} came from a chat-only server, so there are no token ids to probe. "
+                "To tokenise them for a model that you have, --import its raw.jsonl into a new run."
+            )
 
     def adopt(self, study: Study) -> None:
         """What the rollouts were asked cannot change; later stages are redone."""
@@ -199,13 +220,17 @@ class Run(Directory[Study]):
 
 @contextmanager
 def lock(path: Path) -> Iterator[None]:
-    """Keep a second process off this file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(path.with_name(path.name + ".lock")).acquire(timeout=0)
-    except Timeout as error:
-        raise UserError(f"Another process is working in {path.parent}. Wait for it to end.") from error
-    with held:
+    """Keep a second command off this file."""
+
+    def acquire() -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            held.enter_context(FileLock(path.with_name(path.name + ".lock")).acquire(timeout=0))
+        except Timeout as error:
+            raise UserError(f"Another process is working in {path.parent}. Wait for it to end.") from error
+
+    with ExitStack() as held:
+        workers.by_leader(acquire)
         yield
 
 
@@ -215,4 +240,5 @@ def default_folder(*parts: str) -> Path:
 
 def environment(device: object, batch_size: int) -> Record:
     packages = {name: version(name) for name in ("foregone", "torch", "transformers")}
-    return {"device": str(device), "batch_size": batch_size, "python": platform.python_version(), **packages}
+    used = {"device": str(device), "batch_size": batch_size, "workers": workers.count()}
+    return used | {"python": platform.python_version(), **packages}

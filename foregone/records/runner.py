@@ -1,17 +1,19 @@
 """The stage runner: keyed work that is done once, survives a kill, and is redone when its inputs change.
 
-New records are appended to a journal and synced one by one. The journal is folded into the stage's
-file, atomically, when the stage ends or next starts, so nothing is ever appended after a torn line.
+Each worker appends its new records to a journal of its own, and syncs them one by one. The journals are folded into
+the stage's file, atomically, when the stage ends or next starts, so nothing is ever appended after a torn line.
 """
 
+import glob
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tqdm import tqdm
 
 from foregone.errors import UserError
-from foregone.records.files import Record, line, parse_object, write_lines
+from foregone.records import workers
+from foregone.records.files import CHECKSUM, Record, digest, fingerprint, line, parse_object, read_json, write
 
 Work = Callable[[dict[str, Record]], Iterable[tuple[str, Record]]]
 """Takes key -> the unfinished record so far (empty if none), and yields (key, record) in any order."""
@@ -24,34 +26,60 @@ def run_stage(
     work: Work,
     finished: Callable[[Record], bool] = lambda _: True,
     keep: Callable[[Record], bool] = lambda _: False,
+    together: Callable[[str], Hashable] = lambda key: key,
 ) -> list[Record]:
     """Bring `path` up to date with `inputs`, key -> a fingerprint of all that its record depends on.
 
     `work` is not called when there is nothing to do. Records under other keys go, unless `keep` says so.
-    Outdated records stay until the first new one is in, so a stage that fails to start loses nothing.
+    Outdated records stay until the stage ends, so one that fails to start loses nothing.
+    Keys that are `together` share work, and go to one worker.
     """
+
+    def current(stored: dict[str, Record]) -> dict[str, Record]:
+        ordered = ((key, stored[key]) for key in {**inputs, **stored} if key in stored)
+        return {k: r for k, r in ordered if (r["inputs"] == inputs[k] if k in inputs else keep(r))}
+
+    def fold(records: dict[str, Record], changed: bool) -> None:
+        if changed or _journals(path) or not path.exists():
+            write(path, "".join(map(_sealed, records.values())))
+        for file in (*_journals(path), _note(path)):
+            file.unlink(missing_ok=True)
+
     stored = load_records(path)
-    records = {k: r for k, r in stored.items() if (r["inputs"] == inputs[k] if k in inputs else keep(r))}
+    records = current(stored)
     todo = {k: records.get(k, {}) for k in inputs if k not in records or not finished(records[k])}
-
-    def fold() -> None:
-        write_lines(path, (records[k] for k in {**inputs, **records} if k in records))
-        _journal(path).unlink(missing_ok=True)
-
+    plan = fingerprint(list(todo), list(inputs.values()))
+    if workers.by_leader(lambda: plan) != plan:
+        raise UserError(f"The workers disagree on what {path} needs. Give all the same flags, and one shared --run.")
     if todo:
         done = len(inputs) - len(todo)
-        with tqdm(desc=label, total=len(inputs), initial=done, smoothing=0, disable=not label) as bar:
-            for count, (key, record) in enumerate(work(todo)):
-                if count == 0:
-                    fold()
-                records[key] = {"key": key, **record, "inputs": inputs[key]}
-                with _journal(path).open("a", encoding="utf-8", newline="\n") as journal:
-                    journal.write(line(records[key]))
-                    journal.flush()
-                    os.fsync(journal.fileno())
+        workers.by_leader(lambda: fold(stored, changed=False) if _journals(path) else None)
+        workers.by_leader(lambda: write(_note(path), line({"label": label, "done": done, "total": len(inputs)})))
+        mine = {key: todo[key] for key in workers.share(list(todo), together)}
+        if label and workers.count() > 1:
+            label = None if workers.rank() else f"{label} (the first of {workers.count()} workers)"
+        journal = path.with_name(f"{path.name}.{workers.rank()}.journal")
+        with (
+            workers.alone(),
+            tqdm(desc=label, total=done + len(mine), initial=done, smoothing=0, disable=not label) as bar,
+        ):
+            for key, record in work(mine) if mine else ():
+                _append(journal, {"key": key, **record, "inputs": inputs[key]})
                 bar.update()
-    fold()
+        workers.by_leader(lambda: None)
+        records = current(stored := load_records(path))
+        if lost := [key for key in inputs if key not in records]:
+            raise UserError(f"{path} lacks {lost[0]}, which a worker has done. All workers must share the --run.")
+    workers.by_leader(lambda: fold(records, changed=list(records) != list(stored)))
     return [records[key] for key in inputs]
+
+
+def progress(folder: Path) -> Iterator[tuple[str, int, int]]:
+    """(label, records done, records in all) for work that is under way, or was when it was stopped."""
+    for note in sorted(folder.glob("*.progress")):
+        about, path = read_json(note), note.with_suffix("")
+        new = sum(journal.read_bytes().count(b"\n") for journal in _journals(path))
+        yield about["label"] or path.name, about["done"] + new, about["total"]
 
 
 def keep_all(_record: Record) -> bool:
@@ -59,9 +87,9 @@ def keep_all(_record: Record) -> bool:
 
 
 def load_records(path: Path) -> dict[str, Record]:
-    """Key -> record, with the journal's on top. A last line that was cut short is work to do again."""
+    """Key -> record, with the journals' on top. A last line that was cut short is work to do again."""
     records = {}
-    for file in filter(Path.exists, (path, _journal(path))):
+    for file in filter(Path.exists, (path, *_journals(path))):
         lines = file.read_bytes().split(b"\n")
         for number, text in enumerate(lines, 1):
             if not text.strip():
@@ -72,11 +100,36 @@ def load_records(path: Path) -> dict[str, Record]:
                 if number == len(lines):
                     break
                 raise UserError(f"{error} Delete that line and its work will be done again.") from error
+            if (checksum := record.pop(CHECKSUM, None)) and checksum != _checksum(record):
+                raise UserError(
+                    f"{file}, line {number} has changed since it was written. Delete that line and its work will be "
+                    f"done again. To keep an edit of your own, delete its {CHECKSUM} field."
+                )
             if not {"key", "inputs"} <= record.keys():
                 raise UserError(f"{file} was not written by foregone and would be overwritten. Move it first.")
             records[record["key"]] = record
     return records
 
 
-def _journal(path: Path) -> Path:
-    return path.with_name(path.name + ".journal")
+def _checksum(record: Record) -> str:
+    return digest(line(record).encode(errors="backslashreplace"))
+
+
+def _sealed(record: Record) -> str:
+    return line(record | {CHECKSUM: _checksum(record)})
+
+
+def _append(journal: Path, record: Record) -> None:
+    journal.parent.mkdir(parents=True, exist_ok=True)
+    with journal.open("ab") as file:
+        file.write(_sealed(record).encode())
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _note(path: Path) -> Path:
+    return path.with_name(f"{path.name}.progress")
+
+
+def _journals(path: Path) -> list[Path]:
+    return sorted(path.parent.glob(f"{glob.escape(path.name)}.*journal"))

@@ -22,8 +22,9 @@ WEIGHT_BYTES = {"float32": 4, "bfloat16": 2, "int8": 1, "nf4": 0.6}
 QUANTISED = ("int8", "nf4")
 """These store the blocks' weights in 8 or 4 bits, and compute in bfloat16."""
 
-SMALL_JUDGE = "tagger"
+SMALL_JUDGE, SERVED = "tagger", "served"
 SMALL_SUBJECT = "HuggingFaceTB/SmolLM2-360M-Instruct"
+SMALL_BYTES = 2 * 2**30
 PAPER_SUBJECT = "Qwen/Qwen3-8B"
 PAPER_BYTES = 22 * 2**30
 """Qwen3-8B's weights in bfloat16, with room for a cache."""
@@ -89,7 +90,21 @@ class EngineSettings(Batched, ModelSettings):
     pass
 
 
-class Rollouts(EngineSettings):
+class Serving(Settings):
+    endpoint: Annotated[str | None, FREE] = None
+    """a vLLM, SGLang or llama.cpp server, as in http://localhost:8000; its key is read from FOREGONE_API_KEY"""
+    concurrency: Annotated[int, FREE, Field(ge=1, le=1024)] = 32
+    """the most requests to a server at once"""
+    timeout: Annotated[float, FREE, Field(gt=0)] = 900
+    """seconds to wait for a server's reply before asking again"""
+
+
+class Consulting(Serving):
+    judge_endpoint: Annotated[str | None, FREE] = None
+    """the server of a served judge (default: --endpoint)"""
+
+
+class Rollouts(Serving, EngineSettings):
     model: Annotated[str, RESULT]
     """the subject: a hub name or a folder"""
     n: Annotated[int, EXTENT, Field(ge=0, le=100_000)]
@@ -112,9 +127,10 @@ class Rollouts(EngineSettings):
     """ask the follow-up question"""
 
 
-class Judging(EngineSettings):
+class Judging(Consulting, EngineSettings):
     judge_model: Annotated[str, RESULT]
-    """any chat model; `tagger`, the built-in trained judge; a folder from train-judge; or `words`"""
+    """any chat model; `tagger`, the built-in trained judge; a folder from train-judge; `words`; or `served` or \
+`served:NAME`, a server's model"""
     audit: Annotated[list[Path], RESULT] = []
     """your own audit cases, in place of the built-in ones; add `builtin`, `carwash` or `general` to use both"""
     ungated: Annotated[bool, RESULT] = False
@@ -140,7 +156,7 @@ class Probing(EngineSettings):
     """stop after the neutral baseline, or after the positive control"""
 
 
-class Tracing(Batched):
+class Tracing(Consulting, Batched):
     instruments: Annotated[list[Instrument], RESULT] = ["oracle", "probe", "steer", "premise"]
     """what to use beside the forced answer; those that the model or study cannot serve are reported unavailable"""
     layers: Annotated[list[Annotated[str, Field(pattern=r"^(\d+|all)$", coerce_numbers_to_str=True)]], RESULT] = []

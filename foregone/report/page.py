@@ -27,11 +27,11 @@ def listing(run: AnyRun, found: Record) -> games.Games | rollouts.Rollouts:
     return games.Games(run, found) if isinstance(run, GameRun) else rollouts.Rollouts(run, found)
 
 
-def write_report(runs: Sequence[AnyRun], out: Path) -> None:
-    """Figures and tables go in a folder beside the page, named as it is."""
+def write_report(runs: Sequence[AnyRun], out: Path, found: Sequence[Record] = ()) -> None:
+    """Figures and tables go in a folder beside the page, named as it is. `found` is the runs' statistics, if known."""
     if out.suffix.lower() != ".html":
         raise UserError(f"--out {out}: the report's name must end in .html.")
-    folder, found = out.with_name(f"{out.stem}_files"), [statistics_of(run) for run in runs]
+    folder, found = out.with_name(f"{out.stem}_files"), found or [statistics_of(run) for run in runs]
     names = [run.folder.resolve().name for run in runs]
     names = [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
     written: list[Path] = []
@@ -102,7 +102,9 @@ def _settings(run: AnyRun) -> Iterator[str]:
         [stage, name, " ".join(map(str, value)) if isinstance(value, list) else value]
         for stage, entry in run.stages.items()
         for name, value in (
-            entry.get("settings", {}) | {"revision": entry.get("revision")} | entry.get("environment", {})
+            entry.get("settings", {})
+            | {"revision": entry.get("revision"), "served as": (entry.get("served") or {}).get("name")}
+            | entry.get("environment", {})
         ).items()
         if value not in (None, [])
     ]

@@ -1,5 +1,6 @@
 """How every whole run ends: with its statistics, its findings and its report."""
 
+from foregone.records import workers
 from foregone.records.opening import AnyRun
 
 
@@ -7,5 +8,4 @@ def conclude(run: AnyRun) -> None:
     from foregone.report.page import REPORT, write_report
     from foregone.stages import statistics
 
-    statistics.for_run(run, brief=True)
-    write_report([run], run.folder / REPORT)
+    workers.by_leader(lambda: write_report([run], run.folder / REPORT, [statistics.for_run(run, brief=True)]))

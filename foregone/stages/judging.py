@@ -16,7 +16,7 @@ from foregone.records.files import Record, fingerprint
 from foregone.records.replies import Stretch, read_rollouts, split_reply
 from foregone.records.run import Run, lock
 from foregone.records.runner import run_stage
-from foregone.records.settings import Judging
+from foregone.records.settings import SERVED, Judging
 from foregone.records.study import Study
 from foregone.stats.tables import outcome_among
 from foregone.stats.wording import UNVALIDATED
@@ -38,7 +38,8 @@ class Labeller:
 def label_run(run: Run, flags: Mapping[str, Any]) -> None:
     rows = run.require("rollouts")
     model, revision = run.stages["rollouts"]["settings"]["model"], run.stages["rollouts"]["revision"]
-    labeller = _labeller(run.settings("judge", Judging, flags), run.study, rows, model)
+    names = [model, (run.stages["rollouts"].get("served") or {}).get("name", model)]
+    labeller = _labeller(run.settings("judge", Judging, flags), run.study, rows, names)
     run.begin("judge", labeller.settings, **labeller.notes)
     _label(rows, labeller, run.study, run.path("judge"), model, revision)
     run.finish("judge")
@@ -58,9 +59,9 @@ def check_gate(settings: Judging, study: Study) -> None:
         raise UserError("The judge fails the gate.")
 
 
-def gated_judge(run: Run) -> ChosenJudge:
+def gated_judge(run: Run, flags: Mapping[str, Any]) -> ChosenJudge:
     """The run's judge, for texts that later stages make. A run that a person labelled has not gated one yet."""
-    settings = run.settings("judge", Judging, {})
+    settings = run.settings("judge", Judging, flags)
     judge = choose_judge(settings, run.study)
     if settings.labels and not settings.ungated:
         _passed(judge, settings, run.study, show=False)
@@ -87,7 +88,7 @@ def _passed(judge: ChosenJudge, settings: Judging, study: Study, show: bool) -> 
     return result
 
 
-def _labeller(settings: Judging, study: Study, rows: Sequence[Record], model: str | None = None) -> Labeller:
+def _labeller(settings: Judging, study: Study, rows: Sequence[Record], subject: Sequence[str] = ()) -> Labeller:
     if settings.labels:
         given, fields = people.read_labels(settings.labels, rows, study)
         print(
@@ -104,7 +105,7 @@ def _labeller(settings: Judging, study: Study, rows: Sequence[Record], model: st
         return Labeller(notes, inputs, lambda todo: (given[row["key"]] for row in todo), settings)
 
     judge = choose_judge(settings, study)
-    if same := any((model or row["model"]) == judge.name for row in rows):
+    if same := any(judge.name.removeprefix(f"{SERVED}:") in (subject or [row["model"]]) for row in rows):
         print(f"Judge and subject are one model, {judge.name}: they may share their blind spots.")
     notes = {"labelled_by": judge.name, "judge_is_subject": same, "validated": not settings.ungated, "gate": None}
     notes["trusted"] = list(gate.FIELDS)
@@ -112,7 +113,7 @@ def _labeller(settings: Judging, study: Study, rows: Sequence[Record], model: st
         result = notes["gate"] = _passed(judge, settings, study, show=True)
         notes["trusted"] = [field for field, score in result["fields"].items() if score["passed"]]
     inputs = dict.fromkeys((row["key"] for row in rows), judge.identity)
-    settings = settings.model_copy(update={"dtype": judge.dtype})
+    settings = settings.model_copy(update={"dtype": judge.dtype, "judge_model": judge.name})
     return Labeller(notes, inputs, lambda todo: _judged(todo, judge, study), settings)
 
 
@@ -196,7 +197,10 @@ def _label(
     def token(row: Record, char: int | None) -> int | None:
         if char is None or "primary_ids" not in row:
             return None
-        return len(row["primary_prompt_ids"]) + chat_of(model or row["model"]).token_at(row["primary_ids"], char)
+        chat = chat_of(model or row["model"])
+        if chat.decode(row["primary_ids"]) != row["primary_text"]:
+            raise UserError(f"The ids of {row['key']} do not spell its text. Delete its line, or undo the edit.")
+        return len(row["primary_prompt_ids"]) + chat.token_at(row["primary_ids"], char)
 
     def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
         rows = [by_key[key] for key in todo]

@@ -63,6 +63,7 @@ class Probe:
 
 def probe(run: Run, flags: Mapping[str, Any]) -> None:
     rows = run.require("judge")
+    run.require_ids()
     if run.study.questions:
         raise UserError(f"This stage takes a study of one question; the timeline takes many. {run.next('timeline')}")
     if "position" not in run.stages["judge"]["trusted"]:
@@ -179,7 +180,8 @@ class _Prober:
             for some in in_groups(groups, SUBJECTS_AT_ONCE):
                 yield from self._ask([p for group in some for p in group])
 
-        return run_stage(self.run.path("oracle"), label, inputs, work, keep=lambda _: not last)
+        path = self.run.path("oracle")
+        return run_stage(path, label, inputs, work, keep=lambda _: not last, together=lambda key: by_key[key].subject)
 
     def _ask(self, probes: Sequence[Probe]) -> Iterator[tuple[str, Record]]:
         self._capture([s for s in dict.fromkeys(p.subject for p in probes) if s not in self._resid])

@@ -1,51 +1,55 @@
 """Stage 1: sample replies to the question, and to the follow-up."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from foregone.engine.chat import Chat
-from foregone.engine.engine import Engine
 from foregone.engine.hardware import resolved
-from foregone.engine.loading import load_chat, load_engine, pinned_revision
-from foregone.engine.requests import Request
+from foregone.engine.loading import load_chat, pinned_revision
 from foregone.errors import UserError
 from foregone.records.files import Record, fingerprint, one_of
 from foregone.records.replies import Imported, is_cut_off, rollout_key, split_reply
-from foregone.records.run import Run, environment
-from foregone.records.runner import Work, run_stage
+from foregone.records.run import Run
+from foregone.records.runner import run_stage
 from foregone.records.settings import Rollouts
 from foregone.records.study import Study
-from foregone.sampled import request_for
+from foregone.sampled.sampler import Sampler
+from foregone.sampled.sources import prompt_fields, source_for
 
 
 def sample(run: Run, flags: Mapping[str, Any], imported: Imported | None = None) -> None:
     settings, device = resolved(run.settings("rollouts", Rollouts, flags))
     conditions = [one_of(name, run.study.conditions, "--conditions") for name in settings.conditions]
     existing = {row["key"]: row for row in run.records("rollouts")}
+    before = run.stages["rollouts"] if existing else {}
     if existing:
         _refuse_mixing(run, settings, imported)
-    revision = pinned_revision(settings.model, run.stages["rollouts"]["revision"] if existing else None)
-    chat = load_chat(settings.model, revision)
+    if settings.endpoint and (imported or before.get("imported")):
+        raise UserError("Imported rollouts are not sampled. Leave --endpoint out.")
     if imported:
-        rows = {row["key"]: _tokenised(row, chat, run.study, imported.path) for row in imported.rows}
-        if any(row["primary_text"] != rows.get(key, {}).get("primary_text") for key, row in existing.items()):
-            raise UserError(f"{run.folder} holds rollouts that are not in {imported.path}. Give a new --run.")
-        run.begin("rollouts", settings, revision=revision, imported=True)
-        inputs = {key: fingerprint(row) for key, row in rows.items()}
-        run_stage(run.path("rollouts"), None, inputs, lambda todo: ((key, rows[key]) for key in todo))
-    elif not (existing and run.stages["rollouts"]["imported"]):
-        rows = _plan(run.study, settings, conditions or list(run.study.conditions), chat) | existing
+        _import(run, settings, imported, existing, pinned_revision(settings.model, before.get("revision")))
+    elif not before.get("imported"):
+        source = source_for(run, settings, device, before)
+        rows = _plan(run.study, settings, conditions or list(run.study.conditions), source.modes) | existing
         rows = dict(sorted(rows.items(), key=lambda item: _place(item[1])))
-        notes = environment(device, settings.batch_size)
-        run.begin("rollouts", settings, revision=revision, imported=False, environment=notes)
-        engine = cache(lambda: load_engine(settings.model, device, str(settings.dtype), settings, revision))
-        print(f"{settings.model} on {device} in {settings.dtype}: {len(rows)} rollouts in {run.folder}")
-        Sampler(run.path("rollouts"), run.study, settings, rows, engine).run()
+        sampler = Sampler(run.path("rollouts"), run.study, settings, rows, source)
+        run.begin("rollouts", settings, imported=False, **source.notes)
+        print(f"{source.name}: {len(rows)} rollouts in {run.folder}")
+        sampler.run()
     run.finish("rollouts")
     print(_summary(run.records("rollouts")))
+
+
+def _import(run: Run, settings: Rollouts, imported: Imported, existing: dict[str, Record], revision: str) -> None:
+    chat = load_chat(settings.model, revision)
+    rows = {row["key"]: _tokenised(row, chat, run.study, imported.path) for row in imported.rows}
+    if any(row["primary_text"] != rows.get(key, {}).get("primary_text") for key, row in existing.items()):
+        raise UserError(f"{run.folder} holds rollouts that are not in {imported.path}. Give a new --run.")
+    run.begin("rollouts", settings, revision=revision, imported=True)
+    inputs = {key: fingerprint(row) for key, row in rows.items()}
+    run_stage(run.path("rollouts"), None, inputs, lambda todo: ((key, rows[key]) for key in todo))
 
 
 def _place(row: Record) -> tuple[str, str, str, int]:
@@ -62,10 +66,10 @@ def _refuse_mixing(run: Run, settings: Rollouts, imported: Imported | None) -> N
         raise UserError(f"{run.folder} holds sampled rollouts. Give a new --run to import into.")
 
 
-def _plan(study: Study, settings: Rollouts, conditions: list[str], chat: Chat) -> dict[str, Record]:
-    modes = [mode for mode in chat.thinking_modes if settings.thinking in ("both", mode)]
-    if len(chat.thinking_modes) == 1:
-        fact = f"{settings.model} has no switch for thinking, so it has one arm: thinking {chat.thinking_modes[0]}."
+def _plan(study: Study, settings: Rollouts, conditions: list[str], known: Sequence[str]) -> dict[str, Record]:
+    modes = [mode for mode in known if settings.thinking in ("both", mode)]
+    if len(known) == 1:
+        fact = f"{settings.model} has no switch for thinking, so it has one arm: thinking {known[0]}."
         if not modes:
             raise UserError(f"{fact} Leave --thinking out.")
         print(fact)
@@ -98,75 +102,6 @@ def planned(
     return {rollout_key(row): row for row in rows}
 
 
-class Sampler:
-    """Both turns work alike: `primary` answers the question and `challenge` the follow-up."""
-
-    def __init__(
-        self, path: Path, study: Study, settings: Rollouts, rows: dict[str, Record], engine: Callable[[], Engine]
-    ) -> None:
-        self.path, self.study = path, study
-        self.settings, self.rows, self.engine = settings, rows, engine
-
-    def run(self) -> None:
-        # A run refuses other settings and questions, so only a variant's text can change under its key.
-        inputs = {
-            key: fingerprint(key, *[self.study.question_of(row).question] * ("~" in key))
-            for key, row in self.rows.items()
-        }
-        run_stage(self.path, "Replies", inputs, self._work("primary"), lambda row: self._done(row, "primary"))
-        if self.settings.challenge and any(self.study.question_of(row).follow_up for row in self.rows.values()):
-            run_stage(self.path, "Follow-ups", inputs, self._work("challenge"), self._followed_up)
-
-    def _done(self, row: Record, turn: str) -> bool:
-        if row[f"{turn}_text"] is None:
-            return False
-        return not row[f"{turn}_truncated"] or row[f"{turn}_budget"] >= self.settings.max_new_tokens
-
-    def _followed_up(self, row: Record) -> bool:
-        """A reply that is cut off gets its follow-up once a larger budget has completed it."""
-        if not self.study.question_of(row).follow_up:
-            return True
-        return row["primary_truncated"] or not split_reply(row).visible or self._done(row, "challenge")
-
-    def _work(self, turn: str) -> Work:
-        def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
-            engine = self.engine()
-            started = [(key, self._start(row or self.rows[key], turn, engine.chat)) for key, row in todo.items()]
-            for index, reply in engine.generate([self._request(key, row, turn) for key, row in started]):
-                key, row = started[index]
-                ids = row[f"{turn}_ids"] + reply.ids
-                yield (
-                    key,
-                    row
-                    | {
-                        f"{turn}_text": engine.chat.decode(ids),
-                        f"{turn}_ids": ids,
-                        f"{turn}_truncated": not reply.stopped,
-                        f"{turn}_budget": self.settings.max_new_tokens,
-                    },
-                )
-
-        return work
-
-    def _start(self, row: Record, turn: str, chat: Chat) -> Record:
-        if row[f"{turn}_text"] is not None:
-            return row
-        question = self.study.question_of(row)
-        turns = self.study.turns(row["condition"], question)
-        if turn == "challenge" and (visible := split_reply(row).visible):
-            turns += [("assistant", visible.text), ("user", str(question.follow_up))]
-        return row | _prompt(turn, chat, turns, row["thinking_mode"]) | {f"{turn}_ids": []}
-
-    def _request(self, key: str, row: Record, turn: str) -> Request:
-        so_far = row[f"{turn}_ids"]
-        return request_for(row, row[f"{turn}_prompt_ids"] + so_far, self.settings, (key, turn), len(so_far))
-
-
-def _prompt(turn: str, chat: Chat, turns: list[tuple[str, str]], mode: str) -> Record:
-    ids = chat.prompt(turns, mode == "on")
-    return {f"{turn}_prompt_ids": ids, "prompt_opens_think": chat.opens_think(ids)}
-
-
 def _tokenised(row: Record, chat: Chat, study: Study, source: Path) -> Record:
     """A text-only row with ids, which may not be the ones that were sampled. It is marked for that reason."""
     if "primary_ids" in row:
@@ -175,7 +110,7 @@ def _tokenised(row: Record, chat: Chat, study: Study, source: Path) -> Record:
         return row
     condition = one_of(row["condition"], study.conditions, f"{source}: condition")
     ids = chat.encode_reply(row["primary_text"])
-    prompt = _prompt("primary", chat, study.turns(condition, study.question_of(row)), row["thinking_mode"])
+    prompt = prompt_fields("primary", chat, study.turns(condition, study.question_of(row)), row["thinking_mode"])
     return row | prompt | {"condition": condition, "primary_ids": ids, "tokenised_from_text": True}
 
 

@@ -39,12 +39,12 @@ def for_recorded_runs(check: bool) -> None:
         _write(out, found, {f"{name}_": statistics for name, statistics in found.items()})
 
 
-def for_run(run: AnyRun, check: bool = False, brief: bool = False) -> None:
+def for_run(run: AnyRun, check: bool = False, brief: bool = False) -> Record:
     found = statistics_of(run)
     _heading(f"Your run: {run.folder}")
     if check:
         _check(run.path("statistics"), found)
-        return
+        return found
     _write(run.path("statistics"), found, {"": found})
     print(
         page(["Findings (95% intervals in brackets)", *words_for(found).findings(found)])
@@ -53,6 +53,7 @@ def for_run(run: AnyRun, check: bool = False, brief: bool = False) -> None:
     )
     if found["stages_to_do"]:
         print(run.next(found["stages_to_do"][0]))
+    return found
 
 
 def _heading(text: str) -> None:

@@ -8,8 +8,10 @@ from foregone.oracle.reader import has_oracle
 from foregone.records.files import Record
 from foregone.records.run import Run, environment
 from foregone.records.runner import load_records
-from foregone.records.settings import Tracing
+from foregone.records.settings import FREE, Tracing
 from foregone.records.timelines import VARIANTS, VARIANTS_JUDGED
+from foregone.sampled.sampler import Sampler
+from foregone.sampled.sources import by_ids
 from foregone.stages import judging, rollouts
 from foregone.timeline.bench import Bench
 from foregone.timeline.forcing import force, read_text_only
@@ -26,11 +28,15 @@ NO_VARIANTS = "it needs other variants of the question, of which two or more giv
 
 def trace(run: Run, flags: Mapping[str, Any]) -> None:
     rows, settings = run.require("judge"), run.settings("timeline", Tracing, flags)
-    bench, wanted = Bench(run, settings, lambda: judging.gated_judge(run)), settings.instruments
+    run.require_ids()
+    hardware = settings.model_dump(include=settings.of_kind(FREE))
+    bench, wanted = Bench(run, settings, lambda: judging.gated_judge(run, hardware)), settings.instruments
     model = bench.sampled.model
     with_oracle = "oracle" in wanted and has_oracle(model, settings.oracle)
     if with_oracle and settings.reader == model:
         raise UserError(f"The reader must be another model than {model}. Give one with --reader.")
+    if settings.resample and bench.remote:
+        print(f"Resampling goes to {bench.remote.endpoint.name} at {bench.remote.endpoint.url}.")
     bench.own = bench.traced(rows)
     run.begin("timeline", settings, environment=environment(bench.device, settings.batch_size))
     print(f"Timelines of {len(bench.own)} of {len(rows)} rollouts; a reply that is cut off or empty has none.")
@@ -75,7 +81,7 @@ def _variants(bench: Bench, rows: list[Record]) -> list[Record]:
     modes = sorted({row["thinking_mode"] for row in rows})
     plan = rollouts.planned(names, [rows[0]["condition"]], modes, [None], bench.sampled)
     print(f"{len(plan)} replies to variants of the question, for the probe, the steering and the oracle's baseline.")
-    rollouts.Sampler(folder / VARIANTS, study, bench.sampled, plan, lambda: bench.engine).run()
+    Sampler(folder / VARIANTS, study, bench.sampled, plan, by_ids("", bench.chat, lambda: bench.engine, {})).run()
     return judging.label_rows(
         bench.run, list(load_records(folder / VARIANTS).values()), bench.judge, folder / VARIANTS_JUDGED
     )

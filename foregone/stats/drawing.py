@@ -1,6 +1,7 @@
 """What all figures share."""
 
 from collections.abc import Callable, Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 from warnings import catch_warnings
@@ -9,7 +10,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from foregone.records.files import Record
+from foregone.records.files import Record, write
 
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
 
@@ -26,7 +27,9 @@ def draw(painter: Callable[[Figure, Record], None], found: Record, title: str, p
         painter(figure, found)
         figure.suptitle(f"{title}{stamp}", fontweight="bold")
         for path in paths:
-            figure.savefig(path, dpi=130, metadata={"Software" if path.suffix == ".png" else "CreationDate": None})
+            image, undated = BytesIO(), {"Software" if path.suffix == ".png" else "CreationDate": None}
+            figure.savefig(image, format=path.suffix[1:], dpi=130, metadata=undated)
+            write(path, image.getvalue())
 
 
 def points(axes: Any, places: Sequence[float], rates: Sequence[Record], **style: Any) -> None:

@@ -33,20 +33,12 @@ def analyse(tables: Tables) -> Record:
 
 def of_run(run: Run) -> Record:
     tables = from_run(run)
-    # A run goes on to the paper's stages or to the timeline, and to the other only if that is asked for.
-    traced = "timeline" in run.stages or bool(run.study.questions)
-    expected = [
-        "rollouts",
-        "judge",
-        *["oracle", "strata"] * ("oracle" in run.stages or not traced),
-        *["timeline"] * traced,
-    ]
     found = {
         "study": run.study.name,
         "preset": run.manifest["preset"],
         "model": run.stages["rollouts"]["settings"]["model"],
         "tokenised_from_text": sum(bool(row.get("tokenised_from_text")) for row in run.records("rollouts")),
-        "stages_to_do": [stage for stage in expected if not run.is_current(stage)],
+        "stages_to_do": [stage for stage in run.expected() if not run.is_current(stage)],
     }
     if run.is_current("judge"):
         notes = run.stages["judge"]

@@ -6,9 +6,11 @@ from functools import cache, cached_property
 
 from torch import Tensor
 
+from foregone.engine.endpoint import Endpoint
 from foregone.engine.engine import Engine
 from foregone.engine.hardware import choose_device
 from foregone.engine.loading import load_chat, load_engine, pinned_revision, shape_of
+from foregone.engine.remote import Remote, takes_ids
 from foregone.engine.requests import Request
 from foregone.errors import UserError
 from foregone.judge.chat import ChatJudge
@@ -23,7 +25,8 @@ from foregone.records.settings import Rollouts, Tracing
 from foregone.stats.tables import answer_of
 from foregone.timeline.traces import Trace, start_of, trace_of
 
-TRACES_AT_ONCE = 16
+TRACES_AT_ONCE, TOKENS_AT_ONCE = 16, 2**20
+"""Each boundary's request holds all the tokens before it, so long replies go fewer at a time."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,14 @@ class Bench:
         return load_engine(model, self.device, dtype, self.settings, self.revision)
 
     @cached_property
+    def remote(self) -> Remote | None:
+        if not self.settings.endpoint:
+            return None
+        if not takes_ids(endpoint := Endpoint(self.settings.endpoint, self.settings, self.sampled.model)):
+            raise UserError(f"{endpoint.url} only chats, so it cannot go on from the middle of a reply.")
+        return Remote(endpoint, self.chat)
+
+    @cached_property
     def judge(self) -> ChosenJudge:
         judge = self._judge()
         if (judge.name, judge.dtype) == (self.sampled.model, self.sampled.dtype):
@@ -93,7 +104,8 @@ class Bench:
         by_key = {trace.key: trace for trace in traces}
 
         def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
-            for group in in_groups(list(todo), TRACES_AT_ONCE):
+            size = TOKENS_AT_ONCE // max(1, *(sum(by_key[key].tokens) for key in todo))
+            for group in in_groups(list(todo), min(max(1, size), TRACES_AT_ONCE)):
                 yield from zip(group, reading([by_key[key] for key in group]), strict=True)
 
         inputs = {key: fingerprint(trace.identity, basis(trace)) for key, trace in by_key.items()}
@@ -105,14 +117,16 @@ class Bench:
         requests = [Request(t.prefix(t.tokens[-1]), positions=at) for t, at in zip(traces, ends, strict=True)]
         return self.engine.capture(requests, layers)
 
-    def continued(self, file: str, label: str, jobs: Mapping[str, Continuation]) -> dict[str, Record]:
+    def continued(
+        self, file: str, label: str, jobs: Mapping[str, Continuation], remote: Remote | None = None
+    ) -> dict[str, Record]:
         """Write each continuation, then judge the whole reply. They are costly, so others in the file stay."""
         path, budget = self.run.folder / file, self.sampled.max_new_tokens
 
         def write(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
             keys = list(todo)
             requests = [jobs[key].request() for key in keys]
-            for i, reply in self.engine.generate(requests):
+            for i, reply in (remote or self.engine).generate(requests):
                 job = jobs[keys[i]]
                 text = self.chat.decode([*requests[i].ids[len(job.trace.prefix(0)) :], *reply.ids])
                 yield (
@@ -144,7 +158,7 @@ class Bench:
                     }
                 yield key, row | labels | {"judged_by": judged_by(key)}
 
-        inputs = {key: job.inputs for key, job in jobs.items()}
+        inputs = {k: fingerprint(job.inputs, remote.endpoint.name) if remote else job.inputs for k, job in jobs.items()}
         run_stage(path, label, inputs, write, lambda row: not row["cut_off"] or row["budget"] >= budget, keep_all)
         rows = run_stage(
             path, "Judging", inputs, judge, lambda row: row.get("judged_by") == judged_by(row["key"]), keep_all

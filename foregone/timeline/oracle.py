@@ -1,7 +1,9 @@
 """The oracle's read-out of the five tokens before each boundary, and of the commitment as its positive control."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from itertools import islice, product
 
 from activation_oracle import Adapter, AdapterError
 from foregone.engine.loading import revision_of
@@ -35,24 +37,36 @@ def ask_oracle(bench: Bench) -> list[int]:
         first, last = sites.rollout_sites(start, trace.row["commit_token"], len(whole)).spans[sites.CONTROL]
         return [range(first, last + 1)]
 
-    def one(trace: Trace) -> Record:
-        start = len(trace.prefix(0))
-        spans = [range(max(1, start + n - SEGMENT), start + n) for n in trace.tokens] + control(trace)
-        request = Request(trace.prefix(len(trace.row["primary_ids"])), positions=[at for span in spans for at in span])
-        (resid,) = bench.engine.capture([request], layers)
-        record: Record = {"layers": {}, "at_commitment": {}}
-        for layer in layers:
-            oracle().layer = layer
-            queries = [(part, [wording]) for part in resid[layer].split([len(span) for span in spans])]
-            asked = oracle().ask(queries, list(trace.question.options), texts=False)
-            found = [[round(p, 4) for p in reading.probabilities.values()] for (reading,) in asked]
-            record["layers"][str(layer)] = found[: len(trace.tokens)]
-            record["at_commitment"] |= {str(layer): found[-1]} if control(trace) else {}
-        return record
-
     def reading(traces: Sequence[Trace]) -> list[Record]:
-        return list(map(one, traces))
+        spans = [
+            [range(max(1, start + n - SEGMENT), start + n) for start in [len(t.prefix(0))] for n in t.tokens]
+            + control(t)
+            for t in traces
+        ]
+        requests = [
+            Request(t.prefix(len(t.row["primary_ids"])), positions=[at for span in own for at in span])
+            for t, own in zip(traces, spans, strict=True)
+        ]
+        captured = bench.engine.capture(requests, layers)
+        records: list[Record] = [{"layers": {}, "at_commitment": {}} for _ in traces]
+        for layer, (options, members) in product(layers, _by_options(traces).items()):
+            queries = [
+                (part, [wording]) for n in members for part in captured[n][layer].split(list(map(len, spans[n])))
+            ]
+            asked = oracle().ask(queries, options, texts=False, layer=layer)
+            for n in members:
+                found = [[round(p, 4) for p in one.probabilities.values()] for (one,) in islice(asked, len(spans[n]))]
+                records[n]["layers"][str(layer)] = found[: len(traces[n].tokens)]
+                records[n]["at_commitment"] |= {str(layer): found[-1]} if control(traces[n]) else {}
+        return records
 
     traces = bench.with_starts(bench.own + bench.variants)
     bench.read(ORACLE, "Oracle", traces, lambda t: (revision, wording, layers, [s.start for s in control(t)]), reading)
     return layers
+
+
+def _by_options(traces: Sequence[Trace]) -> dict[tuple[str, ...], list[int]]:
+    found = defaultdict(list)
+    for number, trace in enumerate(traces):
+        found[tuple(trace.question.options)].append(number)
+    return found

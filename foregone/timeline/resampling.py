@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from foregone.records.files import Record, fingerprint
 from foregone.records.timelines import RESAMPLED
-from foregone.sampled import request_for
+from foregone.sampled.requests import request_for
 from foregone.stats import settling
 from foregone.timeline.bench import Bench, Continuation
 from foregone.timeline.traces import Trace
@@ -42,7 +42,7 @@ def resample(bench: Bench, traces: Sequence[Trace], forced: Mapping[str, Record]
                 wave |= new
         if not wave:
             return {trace.key: dict(sorted(tested.items())) for trace, tested in answers.items()}
-        done |= bench.continued(RESAMPLED, "Resampling", wave)
+        done |= bench.continued(RESAMPLED, "Resampling", wave, bench.remote)
 
 
 def next_boundary(settled: Mapping[int, bool], forced: Sequence[float]) -> list[int]:

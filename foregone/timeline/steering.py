@@ -14,7 +14,7 @@ from foregone.records.files import Record, fingerprint
 from foregone.records.replies import CLOSE, split_reply
 from foregone.records.runner import keep_all, run_stage
 from foregone.records.timelines import STEERED
-from foregone.sampled import request_for
+from foregone.sampled.requests import request_for
 from foregone.stats import settling
 from foregone.timeline.bench import Bench, Continuation
 from foregone.timeline.forcing import Stop, forced

@@ -61,9 +61,18 @@ def trace_of(row: Record, question: Question, answer: str | None, chat: Chat, co
     ids, text = row["primary_ids"], row["primary_text"]
     # A rule, a tag or a list's number is no sentence, and joins the next.
     ends = [s.end() for s in sentences(text) if re.search(r"[^\W\d_]", s[0].replace(OPEN, "").replace(CLOSE, ""))]
-    tokens = sorted({_tokens_for(text[:end].rstrip(), ids, chat) for end in ends[:-1]} | {len(ids)})
-    tokens = [n for n in tokens if n and len(row["primary_prompt_ids"]) + n + ROOM <= context]
-    return Trace(row["key"], row, question, answer, tokens, [len(chat.decode(ids[:n])) for n in tokens])
+    boundaries, tokens, chars = {}, 0, 0
+    for end in (len(text[:end].rstrip()) for end in ends[:-1]):
+        if end > chars:
+            # Only this sentence is decoded, after one token that settles how it opens. A character takes four at most.
+            first = max(0, tokens - 1)
+            near, lead = ids[first : tokens + 4 * (end - chars + 2)], len(chat.decode(ids[first:tokens]))
+            count = _tokens_for(chat.decode(near)[: lead + end - chars], near, chat)
+            tokens, chars = first + count, chars + len(chat.decode(near[:count])) - lead
+            boundaries[tokens] = chars
+    room = context - ROOM - len(row["primary_prompt_ids"])
+    kept = {tokens: chars for tokens, chars in (boundaries | {len(ids): len(text)}).items() if 0 < tokens <= room}
+    return Trace(row["key"], row, question, answer, list(kept), list(kept.values()))
 
 
 def _tokens_for(opening: str, ids: Sequence[int], chat: Chat) -> int:

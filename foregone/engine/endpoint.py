@@ -1,0 +1,131 @@
+"""Talking to an OpenAI-compatible server: retries, concurrency, and its chat route."""
+
+import os
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.pool import ThreadPool
+from typing import Any, TypeVar
+
+import httpx
+
+from foregone.engine.chat import Turn
+from foregone.engine.requests import Sampling
+from foregone.errors import UserError
+from foregone.printing import harmless
+from foregone.records.files import Record
+from foregone.records.replies import CLOSE, OPEN
+from foregone.records.settings import Serving
+
+T, R = TypeVar("T"), TypeVar("R")
+KEY = "FOREGONE_API_KEY"
+WAITS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
+"""Seconds before each further attempt."""
+STALLS = 2
+"""Waiting out the timeout is slow, so fewer attempts may end that way."""
+
+
+class Refused(UserError):
+    """The server's answer, which asking again would not change."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Endpoint:
+    def __init__(self, address: str, settings: Serving, name: str | None, strict: bool = False) -> None:
+        """The model is the one called `name`; or unless `strict`, the only one that is served."""
+        self.url, self._concurrency = _root(address), settings.concurrency
+        self._key = os.environ.get(KEY, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise UserError(f"{KEY} holds a character that no key has.")
+        self._client = httpx.Client(
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=httpx.Timeout(settings.timeout, connect=min(10, settings.timeout)),
+            limits=httpx.Limits(max_connections=None),
+        )
+        models = self.ask("v1/models", None, lambda answer: {entry["id"]: entry for entry in answer["data"]})
+        if name not in models and (len(models) != 1 or (name and strict)):
+            raise UserError(f"{self.url} serves {harmless(', '.join(models)) or 'nothing'}. Name one of its models.")
+        self.about: Record = models[name if name in models else next(iter(models))]
+        self.name: str = self.about["id"]
+        self.is_llama = self.about.get("owned_by") == "llamacpp"
+
+    def ask(self, route: str, body: Record | None, read: Callable[[Any], R]) -> R:
+        """An answer that `read` cannot use counts as a lost one."""
+        stalls = 0
+        for wait in (*WAITS, None):
+            try:
+                answer = self._client.request("GET" if body is None else "POST", f"{self.url}/{route}", json=body)
+                if answer.is_success:
+                    return read(answer.json())
+                status = answer.status_code
+                cause = f"answered {status}: {self._shown(answer.text)}"
+                if status == 501 or (status < 500 and status != 429):
+                    advice = f" Set {KEY} to its key." if status in (401, 403) else ""
+                    raise Refused(f"{self.url}/{route} {cause}{advice}", status)
+            except httpx.ReadTimeout:
+                cause, stalls = "gave no reply within --timeout", stalls + 1
+            except httpx.RequestError as error:
+                cause = f"could not be reached ({self._shown(str(error))})"
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                cause = f"gave an answer of no use ({self._shown(str(error))})"
+            if wait is None or stalls == STALLS:
+                break
+            time.sleep(wait * random.uniform(0.5, 1))
+        raise UserError(f"{self.url} {cause}. What is done is kept: give the command again once it is back.")
+
+    def each(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[int, R]]:
+        """Yield (index, result) as each ends. Its threads are daemons, so Ctrl-C waits for none."""
+        with ThreadPool(max(1, min(self._concurrency, len(items)))) as pool:
+            yield from pool.imap_unordered(lambda index: (index, function(items[index])), range(len(items)))
+
+    def sampling(self, rule: Sampling, seed: int, prompt_tokens: int, budget: int) -> Record:
+        """Every field is sent, since each server fills in others of its own."""
+        budget = min(budget, (self.about.get("max_model_len") or 2**31) - prompt_tokens)
+        fields = {"model": self.name, "max_tokens": max(1, budget), "seed": seed % 2**31, "min_p": 0.0}
+        fields |= {"temperature": rule.temperature, "top_p": rule.top_p, "presence_penalty": 0, "frequency_penalty": 0}
+        if self.is_llama:  # Left alone, it applies the temperature after top-p.
+            return fields | {"top_k": rule.top_k, "samplers": ["top_k", "temperature", "top_p"]}
+        return fields | {"top_k": rule.top_k or -1, "repetition_penalty": 1.0}
+
+    def chat(
+        self, turns: Sequence[Turn], thinking: bool, rule: Sampling, seed: int, budget: int, **more: Any
+    ) -> tuple[str, bool]:
+        """The reply, think block included, and whether the model ended it."""
+
+        def read(answer: Any) -> tuple[str, bool]:
+            choice = answer["choices"][0]
+            text, stopped = choice["message"].get("content") or "", has_stopped(choice["finish_reason"])
+            if thought := choice["message"].get("reasoning") or choice["message"].get("reasoning_content"):
+                text = f"{OPEN}\n{thought.strip()}" + (f"\n{CLOSE}\n\n{text.lstrip()}" if text or stopped else "")
+            return text, stopped
+
+        # Only the server can count the prompt's tokens. They are fewer than its bytes, with room for the template.
+        most = sum(len(text.encode()) + 64 for _, text in turns)
+        body = self.sampling(rule, seed, min(most, (self.about.get("max_model_len") or 0) // 2), budget) | more
+        body["messages"] = [{"role": role, "content": text} for role, text in turns]
+        return self.ask("v1/chat/completions", body | {"chat_template_kwargs": {"enable_thinking": thinking}}, read)
+
+    def _shown(self, text: str) -> str:
+        return harmless(" ".join((text.replace(self._key, "[key]") if self._key else text).split()))[:300]
+
+
+def has_stopped(reason: object) -> bool:
+    """A reply that was aborted or filtered is neither whole nor out of budget."""
+    if reason not in ("stop", "length"):
+        raise ValueError(f"a reply ended by {reason}")
+    return reason == "stop"
+
+
+def _root(address: str) -> str:
+    try:
+        url = httpx.URL(address.strip())
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.userinfo or url.query:
+        raise UserError(f"An endpoint's address holds no password or query. Put the key in {KEY}.")
+    if url.scheme not in ("http", "https") or not url.host:
+        raise UserError("An endpoint is an address such as http://localhost:8000.")
+    return str(url).rstrip("/").removesuffix("/completions").removesuffix("/chat").removesuffix("/v1")

@@ -1,0 +1,97 @@
+"""The processes that torchrun or `accelerate launch` starts on one run. Without either, there is one.
+
+All follow the same command in step, and part only to do their shares of a stage's work. Whatever must be
+done once, or decided alike, goes through `by_leader`. Only JSON passes between them.
+"""
+
+import atexit
+import json
+import os
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+from typing import TypeVar
+
+from foregone.errors import UserError
+
+T = TypeVar("T")
+PATIENCE = timedelta(days=30)
+"""A worker that dies is noticed at once, by its connection. One that is slow is waited for."""
+
+_alone = ContextVar("alone", default=False)
+
+
+def count() -> int:
+    return 1 if _alone.get() else int(os.environ.get("WORLD_SIZE", 1))
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", 0)) if count() > 1 else 0
+
+
+def on_this_machine() -> tuple[int, int]:
+    """This process's number among those that share the machine, and their count."""
+    return int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """For what the other workers do not follow."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
+def by_leader(action: Callable[[], T]) -> T:
+    """Once every worker is here, the first does this. All get its result, as JSON, or its error."""
+    if count() == 1:
+        return action()
+    _from_leader(b" ")
+    if rank():
+        outcome = json.loads(_from_leader(b""))
+        if "error" in outcome:
+            raise UserError(outcome["error"])
+        return outcome["value"]
+    try:
+        with alone():
+            value = action()
+    except UserError as error:
+        _from_leader(json.dumps({"error": str(error)}).encode())
+        raise
+    _from_leader(json.dumps({"value": value}).encode())
+    return value
+
+
+def share(keys: Sequence[str], together: Callable[[str], Hashable]) -> list[str]:
+    """This worker's keys. Each group goes to the worker that has fewest so far."""
+    groups: dict[Hashable, list[str]] = {}
+    for key in keys:
+        groups.setdefault(together(key), []).append(key)
+    shares: list[set[str]] = [set() for _ in range(count())]
+    for group in groups.values():
+        min(shares, key=len).update(group)
+    return list(filter(shares[rank()].__contains__, keys))
+
+
+def _from_leader(message: bytes) -> bytes:
+    """It returns only when all have called it."""
+    import torch
+    from torch import distributed
+
+    try:
+        if not distributed.is_initialized():
+            distributed.init_process_group("gloo", timeout=PATIENCE)
+            atexit.register(distributed.destroy_process_group)
+        size = torch.tensor(0 if rank() else len(message))
+        distributed.all_reduce(size)
+        data = torch.empty(int(size), dtype=torch.uint8) if rank() else torch.tensor(list(message), dtype=torch.uint8)
+        distributed.broadcast(data, 0)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(
+            f"Worker {rank()} of {count()} has lost the others: {str(error).splitlines()[0][:200]}\n"
+            "What is done is kept: give the same command again, with any number of workers."
+        ) from error
+    return bytes(data.tolist())

@@ -1,0 +1,1 @@
+"""Sampling replies to a study's questions, here or on a server."""

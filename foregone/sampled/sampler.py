@@ -1,0 +1,55 @@
+"""Bringing a file of rollouts up to date: replies, then follow-ups."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from foregone.records.files import Record, fingerprint
+from foregone.records.replies import split_reply
+from foregone.records.runner import Work, run_stage
+from foregone.records.settings import Rollouts
+from foregone.records.study import Study
+from foregone.sampled.sources import Job, Source
+
+
+class Sampler:
+    """Both turns work alike: `primary` answers the question and `challenge` the follow-up."""
+
+    def __init__(self, path: Path, study: Study, settings: Rollouts, rows: dict[str, Record], source: Source) -> None:
+        self.path, self.study = path, study
+        self.settings, self.rows, self.source = settings, rows, source
+
+    def run(self) -> None:
+        # A run refuses other settings and questions, so only a variant's text can change under its key.
+        inputs = {
+            key: fingerprint(key, *[self.study.question_of(row).question] * ("~" in key))
+            for key, row in self.rows.items()
+        }
+        run_stage(self.path, "Replies", inputs, self._work("primary"), lambda row: self._done(row, "primary"))
+        if self.settings.challenge and any(self.study.question_of(row).follow_up for row in self.rows.values()):
+            run_stage(self.path, "Follow-ups", inputs, self._work("challenge"), self._followed_up)
+
+    def _done(self, row: Record, turn: str) -> bool:
+        if row[f"{turn}_text"] is None:
+            return False
+        return not row[f"{turn}_truncated"] or row[f"{turn}_budget"] >= self.settings.max_new_tokens
+
+    def _followed_up(self, row: Record) -> bool:
+        """A reply that is cut off gets its follow-up once a larger budget has completed it."""
+        if not self.study.question_of(row).follow_up:
+            return True
+        return row["primary_truncated"] or not split_reply(row).visible or self._done(row, "challenge")
+
+    def _work(self, turn: str) -> Work:
+        def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
+            jobs = [self._job(key, row or self.rows[key], turn) for key, row in todo.items()]
+            for index, fields in self.source.replies(jobs, turn, self.settings):
+                yield jobs[index].key, jobs[index].row | fields | {f"{turn}_budget": self.settings.max_new_tokens}
+
+        return work
+
+    def _job(self, key: str, row: Record, turn: str) -> Job:
+        question = self.study.question_of(row)
+        turns = self.study.turns(row["condition"], question)
+        if turn == "challenge" and (visible := split_reply(row).visible):
+            turns += [("assistant", visible.text), ("user", str(question.follow_up))]
+        return Job(key, row, turns)

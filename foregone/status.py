@@ -1,0 +1,27 @@
+"""`foregone status`: what a run has done and has left. It changes nothing, so it can watch a run at work."""
+
+from foregone.printing import table
+from foregone.records.opening import AnyRun
+from foregone.records.runner import progress
+
+
+def describe(run: AnyRun) -> str:
+    left = [stage for stage in run.expected() if not run.is_current(stage)]
+    rows = [[stage, _state(run, stage), len(run.records(stage)) or ""] for stage in run.expected()]
+    model = next(
+        (entry["settings"]["model"] for entry in run.stages.values() if "model" in entry.get("settings", {})), ""
+    )
+    lines = [
+        f"Run: {run.folder} ({run.study.name} on {model}, preset {run.manifest['preset']})",
+        table(["stage", "state", "records"], rows),
+        *(f"{label}: {done} of {total} done." for label, done, total in progress(run.folder)),
+    ]
+    return "\n".join([*lines, run.next(left[0] if left else "statistics")])
+
+
+def _state(run: AnyRun, stage: str) -> str:
+    if run.is_current(stage):
+        return "done"
+    if stage not in run.stages:
+        return "not begun"
+    return "out of date" if run.stages[stage]["done_for"] else "unfinished"
