@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install study test lint
+.PHONY: install study test lint bench
 
 install: $(INSTALLED)
 
@@ -16,7 +16,15 @@ study: install
 	$(BIN)/foregone run $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2
+
+bench: install .llama
+	$(BIN)/python -m pip install --quiet -r benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# llama.cpp, a peer in the benchmark and the server in some tests.
+.llama:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.llama --channel conda-forge "llama.cpp=*=cpu*"
 
 lint: install
 	$(BIN)/ruff check .

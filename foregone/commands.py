@@ -34,6 +34,7 @@ from foregone.records.settings import (
 )
 from foregone.records.study import SHARED, Study, load_study, study_from
 from foregone.stages.conclusion import conclude
+from foregone.stages.whole import run_study
 
 
 def run(args: Namespace) -> None:
@@ -61,34 +62,8 @@ def ask(args: Namespace) -> None:
 def _every_stage(
     args: Namespace, current: Run, flags: Record, imported: Imported | None, timeline: bool, sites: bool
 ) -> None:
-    judge_flags, oracle_flags, timeline_flags = _judge_flags(args), given(args, Probing), given(args, Tracing)
-    # A mistake in a later stage's flags should not wait for the earlier stages to end.
-    current.settings("judge", Judging, judge_flags)
-    current.settings("timeline", Tracing, timeline_flags)
-    model, adapter = (
-        current.settings("rollouts", Rollouts, flags).model,
-        current.settings("oracle", Probing, oracle_flags).oracle,
-    )
-    from foregone.oracle.reader import find_oracle, has_oracle
-    from foregone.stages import judging, probing, rollouts, strata
-    from foregone.stages.timeline import trace
-
-    # With a server, the behavioural stages are worth having without an oracle.
-    served = flags.get("endpoint") or current.stages.get("rollouts", {}).get("served")
-    if sites := sites and (has_oracle(model, adapter) or not (timeline or served)):
-        find_oracle(model, adapter)
-    rollouts.sample(current, flags, imported)
-    judging.label_run(current, judge_flags)
-    if not current.has_ids:
-        timeline = False
-    elif sites and timeline and "position" not in current.stages["judge"]["trusted"]:
-        print("The paper's oracle stages are skipped: the commitments' positions have not passed the gate.")
-    elif sites:
-        probing.probe(current, oracle_flags)
-        strata.stratify(current)
-    if timeline:
-        trace(current, timeline_flags)
-    conclude(current)
+    later = {"judge": _judge_flags(args), "oracle": given(args, Probing), "timeline": given(args, Tracing)}
+    run_study(current, {"rollouts": flags} | later, imported, timeline, sites)
 
 
 def timeline(args: Namespace) -> None:

@@ -8,15 +8,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @contextmanager
 def listening(answer):
-    """`answer` takes (path, headers, body) and gives (status, body), or None to drop the line. Yields the address."""
+    """Yields the address. `answer` takes (path, headers, body) and gives (status, body[, headers]) or hangs up."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             sent = self.rfile.read(int(self.headers.get("content-length", 0)))
             if found := answer(self.path, self.headers, json.loads(sent or "null")):
-                status, body = found
+                status, body, *headers = found
                 with suppress(ConnectionError):
                     self.send_response(status)
+                    for header in dict(*headers).items():
+                        self.send_header(*header)
                     self.end_headers()
                     self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
 

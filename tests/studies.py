@@ -53,6 +53,7 @@ def prepare():
     tiny.save_model("llama", "player", seed=1, initializer_range=0.5)
     tiny.save_model("qwen3", "talker")
     tiny.save_adapter("talker", "adapter")
+    Path("adapter/README.md").unlink()
     # With many stop tokens its replies end, and with many forms of each option they commit.
     Path("talker/generation_config.json").write_text(json.dumps({"eos_token_id": [0, 2, *range(130, 160)]}))
     words = sorted({w[1:] for w in tiny.tokenizer().get_vocab() if re.fullmatch("Ġ[a-z]{3,}", w)} - {"left", "right"})
@@ -70,14 +71,14 @@ def assert_same_records(found, expected):
     for name in files[1]:
         if name.suffix == ".jsonl":
             rows = [sorted(tiny.lines(run / name), key=lambda row: row["key"]) for run in (found, expected)]
-            assert rows[0] == _roughly(rows[1]), name
+            assert rows[0] == roughly(rows[1]), name
         elif name.suffix == ".safetensors":
             torch.testing.assert_close(load_file(found / name), load_file(expected / name), atol=1e-3, rtol=1e-3)
 
 
-def _roughly(value):
+def roughly(value):
     if isinstance(value, dict):
-        return {key: _roughly(part) for key, part in value.items()}
+        return {key: roughly(part) for key, part in value.items()}
     if isinstance(value, list):
-        return list(map(_roughly, value))
+        return list(map(roughly, value))
     return pytest.approx(value, abs=1e-3, rel=1e-3) if isinstance(value, float) else value

@@ -11,6 +11,7 @@ import tiny
 from foregone.engine import hardware, packing
 from foregone.engine.caches import scores
 from foregone.engine.families import blocks_of
+from foregone.engine.pages import PageCache
 from foregone.engine.requests import Edit, Request, Sampling, Tap
 from foregone.engine.sampling import Chooser
 from foregone.errors import UserError
@@ -295,3 +296,20 @@ def test_large_scores_are_not_rounded_to_bfloat16(size):
     q, k = ((3 + torch.randn(5, size, 64)).bfloat16() for _ in range(2))
     found = scores(q.to(tiny.DEVICE), k.to(tiny.DEVICE)).cpu()
     torch.testing.assert_close(found, q.float() @ k.float().mT, atol=0.02, rtol=0)
+
+
+@every_family
+def test_the_last_layer_is_before_the_final_norm(family, model_folder):
+    model, engine, ids = tiny.plain(model_folder(family)), tiny.engine(model_folder(family)), prompts()[0]
+    (resid,) = engine.capture([Request(ids, positions=[29])], [3])
+    norm = model.transformer.ln_f if family == "gpt2" else model.get_decoder().norm
+    torch.testing.assert_close(
+        model.lm_head(norm(resid[3]))[0], tiny.plain_logits(model, ids)[-1], atol=1e-3, rtol=1e-3
+    )
+
+
+def test_a_common_prefix_is_held_once_while_decoding(model_folder, monkeypatch):
+    engine, used, begin = tiny.engine(model_folder("llama")), [], PageCache.begin
+    monkeypatch.setattr(PageCache, "begin", lambda self, at: used.append(len(+self._users)) or begin(self, at))
+    replies(engine, [Request(prompts()[2], max_new_tokens=3, sampling=WARM, seed=seed) for seed in range(10)])
+    assert max(used) == 200 // 32 + 10

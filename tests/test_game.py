@@ -17,6 +17,7 @@ from foregone.cli import main
 from foregone.engine.chat import Chat
 from foregone.engine.engine import Engine
 from foregone.engine.families import blocks_of
+from foregone.engine.rows import Row
 from foregone.errors import UserError
 from foregone.game import steer
 from foregone.game.games import Games
@@ -367,3 +368,39 @@ def test_the_selftest_tells_the_planted_models_apart(foregone):
     foregone("statistics", "--run", "kept/held-0/run")
     cells = json.loads(Path("kept/held-0/run/statistics.json").read_text())["patch"]["cells"]
     assert cells["end_ready/0-2/forced"]["mediation"]["share"] == pytest.approx(1, abs=0.15)
+
+
+def test_a_huge_residual_is_stored_finite(game):
+    games = Games(open_run(Path("run")), Batched())
+    for dtype in (torch.float32, torch.bfloat16):
+        games.engine.model.dtype = dtype
+        games.store("self/0", torch.full((len(games.study.anchors), 4, 32), 1e5))
+        torch.testing.assert_close(
+            games.resid(games.rows[:1], "end_ready"), torch.full((1, 4, 32), 1e5), atol=0, rtol=0.01
+        )
+
+
+def test_a_huge_first_position_moves_no_fit_direction_or_dose(game, foregone, monkeypatch):
+    """As an attention sink does. Only what is read there is scaled, so the model itself is unchanged."""
+    store, capture, scale = Row.store, Engine.capture, 1
+    monkeypatch.setattr(Row, "store", lambda row, at, resid: store(row, at, resid * (1 if at else scale)))
+
+    def scaled(engine, requests, *more):
+        factors = [torch.tensor([[1 if at else scale] for at in request.positions]) for request in requests]
+        found = zip(capture(engine, requests, *more), factors, strict=True)
+        return [{layer: resid * factor for layer, resid in resids.items()} for resids, factor in found]
+
+    monkeypatch.setattr(Engine, "capture", scaled)
+    monkeypatch.setattr("foregone.stages.game.conclude", lambda _: None)
+    found = []
+    for scale in (1, 1000):  # noqa: B007
+        for folder in ("run/activations", "run/sae"):
+            shutil.rmtree(folder, ignore_errors=True)
+        for path in (path for name in ("features", "steers", "geometry") for path in Path("run").glob(f"{name}.jsonl")):
+            path.unlink()
+        game("play")
+        game("steer", *FEW, "--anchors", "end_ready")
+        game("sae", "--min-class", 2, "--sae-tokens", 2500, "--sae-width", 64, "--permutations", 99)
+        found.append([records(name) for name in ("features", "steers", "geometry")])
+    assert found[0] == found[1]
+    assert all(found[0])

@@ -192,3 +192,17 @@ def test_a_mistyped_optional_key_is_not_passed_over(foregone):
     row = {"condition": "A_bare", "kind": "greedy", "primary_text": "Walk.", "thinkng_mode": "on", "mine": 1}
     with pytest.raises(SystemExit, match=r"line 1: unknown key 'thinkng_mode' .did you mean thinking_mode"):
         foregone("judge", "--score", tiny.write("theirs.jsonl", [row]), "--preset", "small")
+
+
+def test_a_word_split_as_no_tokenizer_would_is_probed_as_it_was_sampled(
+    foregone, model_folder, adapter_folder, monkeypatch
+):
+    engine, seen, capture = tiny.engine(model_folder("qwen3")), [], Engine.capture
+    text, prompt = "After much thought: walk.", engine.chat.prompt([("user", "?")])
+    ids = [token for char in text for token in engine.chat.encode(char)]
+    row = tiny.published(text, model=model_folder("qwen3"), primary_prompt_ids=prompt, primary_ids=ids)
+    monkeypatch.setattr(Engine, "capture", lambda self, asked, *more: seen.extend(asked) or capture(self, asked, *more))
+    flags = ["--judge-model", "words", "--ungated", "--oracle", adapter_folder, "--modes", "segment"]
+    foregone("run", "--preset", "small", "--run", "run", "--import", tiny.write("in.jsonl", [row]), *flags)
+    assert tiny.lines("run/raw_judged.jsonl")[0]["commit_token"] == len(prompt) + text.index("walk")
+    assert prompt + ids in [request.ids for request in seen]

@@ -148,3 +148,17 @@ def test_a_span_that_cuts_a_word_sees_the_whole_word():
 )
 def test_thinking_is_told_from_the_visible_reply(text, more, think, visible):
     assert split_reply(tiny.published(text, **more)) == (think, visible)
+
+
+@pytest.mark.parametrize("cut", range(1, 60, 7))
+def test_a_record_cut_twice_over_is_still_whole(cut):
+    stage()
+    whole = PATH.read_bytes()
+    PATH.unlink()
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            stage(INPUTS | dict.fromkeys("xyz", "1"), fail_after=2)
+        (journal,) = Path().glob("*.journal")
+        journal.write_bytes(journal.read_bytes()[:-cut])
+    stage()
+    assert PATH.read_bytes() == whole

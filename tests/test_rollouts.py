@@ -122,3 +122,9 @@ def test_a_bad_flag_is_named_and_spoils_nothing(sample, flags, cause):
     with pytest.raises(SystemExit, match=cause):
         sample(*flags)
     assert len(sample()) == 6
+
+
+def test_a_run_records_its_number_format_and_batch_size(sample):
+    sample("--batch-size", 3)
+    entry = json.loads(Path("run/manifest.json").read_text())["stages"]["rollouts"]
+    assert (entry["settings"]["dtype"], entry["environment"]["batch_size"]) == ("float32", 3)

@@ -91,9 +91,9 @@ def save_model(family, folder, seed=0, **overrides):
     return str(folder)
 
 
-def save_adapter(model_folder, folder, zero=False):
+def save_adapter(model_folder, folder, zero=False, seed=1):
     """Written by peft itself, as the public oracles are."""
-    torch.manual_seed(1)
+    torch.manual_seed(seed)
     config = LoraConfig(r=4, lora_alpha=8, target_modules="all-linear", init_lora_weights=zero, task_type="CAUSAL_LM")
     model = get_peft_model(plain(model_folder), config)
     model.save_pretrained(folder)

@@ -17,7 +17,8 @@ from foregone.records.files import Record
 from foregone.records.replies import CLOSE, OPEN
 from foregone.records.settings import Serving
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 KEY = "FOREGONE_API_KEY"
 WAITS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 """Seconds before each further attempt."""

@@ -12,7 +12,7 @@ from foregone.engine.chat import Chat
 from foregone.engine.decoding import Decoder
 from foregone.engine.hardware import free_bytes
 from foregone.engine.model import Model
-from foregone.engine.requests import RESIDUAL, LowRank, Reply, Request, Tap
+from foregone.engine.requests import RESIDUAL, LowRank, Reply, Request, Tap, check_lengths
 from foregone.engine.rows import Row, by_position
 from foregone.engine.tree import Tree
 from foregone.errors import UserError, is_out_of_memory
@@ -38,7 +38,7 @@ class Engine:
 
         On the way, continuations are scored, and `layers` are captured at the requests' positions.
         """
-        self._check_lengths(requests)
+        check_lengths(requests, self.model.name, self.model.context)
         rows = [Row(i, request, self.model, bool(layers)) for i, request in enumerate(requests)]
         yield from self._until_done(len(rows), lambda left: self._generate([rows[i] for i in left], adapter, layers))
 
@@ -52,21 +52,9 @@ class Engine:
         self, requests: Sequence[Request], layers: Sequence[int], tap: Tap = RESIDUAL
     ) -> list[dict[int, Tensor]]:
         """For each request, layer -> its float32 resid_PD at the request's positions."""
-        self._check_lengths(requests)
+        check_lengths(requests, self.model.name, self.model.context)
         found = dict(self._until_done(len(requests), lambda left: self._capture(requests, left, layers, tap)))
         return [found[i] for i in range(len(requests))]
-
-    def _check_lengths(self, requests: Sequence[Request]) -> None:
-        for request in requests:
-            # Only a free reply in the last turn may be cut short by the context.
-            *earlier, last = request, *request.then
-            length = sum(len(turn.ids) + turn.budget for turn in earlier) + len(last.ids)
-            length += max(map(len, [*request.continuations, *last.choices]), default=0)
-            if length > self.model.context:
-                raise UserError(
-                    f"A prompt of {length} tokens does not fit {self.model.name}, whose context is "
-                    f"{self.model.context} tokens. Shorten it or use a model with a longer context."
-                )
 
     def _until_done(
         self, count: int, one_pass: Callable[[list[int]], Iterator[tuple[int, T]]]
@@ -123,7 +111,7 @@ class Engine:
             if row.speaking:
                 waiting[prompt[-1]] += 1
 
-        cache, held = TreeCache(tree), {}
+        cache, held = TreeCache(tree), dict[int, Tensor]()
         decoder = Decoder(self.model, adapter, layers, rows, self.batch_size, self.chunk_tokens, self.cache_bytes)
         for chunk in self._chunks(cache):
             inside = range(chunk.start, chunk.stop)

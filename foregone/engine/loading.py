@@ -116,6 +116,12 @@ def shape_of(name: str, revision: str | None = None) -> tuple[int, int]:
     return config.get_text_config().num_hidden_layers, context_of(config)
 
 
+def checked_layer(layer: int, depth: int, what: str) -> int:
+    if layer >= depth:
+        raise UserError(f"{what}: there is no layer {layer}; this model has layers 0 to {depth - 1}.")
+    return layer
+
+
 def load_engine(
     name: str,
     device: torch.device,

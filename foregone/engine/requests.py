@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
+from foregone.errors import UserError
+
 Combine = Callable[[Tensor, Tensor], Tensor]
 """How an edit's vectors meet the residual stream: (resid_PD, vectors_PD) -> resid_PD, each position on its own."""
 
@@ -86,6 +88,19 @@ class Request:
     @property
     def budget(self) -> int:
         return max(map(len, self.choices), default=self.max_new_tokens)
+
+
+def check_lengths(requests: Sequence[Request], model: str, context: int) -> None:
+    """Only a free reply in the last turn may be cut short by the context. No prompt is ever trimmed."""
+    for request in requests:
+        *earlier, last = request, *request.then
+        length = sum(len(turn.ids) + turn.budget for turn in earlier) + len(last.ids)
+        length += max(map(len, [*request.continuations, *last.choices]), default=0)
+        if length > context:
+            raise UserError(
+                f"A prompt of {length} tokens does not fit {model}, whose context is {context} tokens. "
+                "Shorten it or use a model with a longer context."
+            )
 
 
 @dataclass(frozen=True)

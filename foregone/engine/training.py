@@ -14,7 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from foregone.errors import UserError
-from foregone.records.files import write
+from foregone.records.files import Record, pretty, write
 
 Step = TypeVar("Step")
 CHECKPOINT_SECONDS = 120
@@ -53,11 +53,12 @@ def fit(
         if time.monotonic() - saved > CHECKPOINT_SECONDS:
             _save(folder / CHECKPOINT, identity, number + 1, parameters, optimizer)
             saved = time.monotonic()
+    _save(folder / CHECKPOINT, identity, len(steps), parameters, optimizer)
     model.eval()
 
 
 def refuse_overwrite(folder: Path) -> None:
-    if (folder / WEIGHTS).exists():
+    if (folder / WEIGHTS).exists() and not (folder / CHECKPOINT).exists():
         raise UserError(f"{folder} holds a finished adapter already. Give another --out, or delete it.")
 
 
@@ -70,7 +71,12 @@ def save_adapter(model: Any, folder: Path) -> None:
     weights = get_peft_model_state_dict(model, save_embedding_layers=False)
     model.peft_config["default"].save_pretrained(folder)
     write(folder / WEIGHTS, save({k: v.half().cpu().contiguous() for k, v in weights.items()}))
-    (folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def finish(folder: Path, report: Record) -> None:
+    """The checkpoint goes last, so a kill at any moment before leaves training that resumes."""
+    write(folder / "training.json", pretty(report))
+    (folder / CHECKPOINT).unlink()
 
 
 def _save(path: Path, identity: str, done: int, parameters: dict[str, Any], optimizer: Any) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from foregone.engine.engine import Engine
 from foregone.engine.hardware import choose_device
-from foregone.engine.loading import load_engine, pinned_revision
+from foregone.engine.loading import checked_layer, load_engine, pinned_revision
 from foregone.errors import UserError
 from foregone.game.script import Script
 from foregone.records import files
@@ -66,9 +66,7 @@ class Games:
         return round(layer * (self.depth - 1) / (POST_DEPTH - 1))
 
     def checked(self, layer: int, what: str) -> int:
-        if layer >= self.depth:
-            raise UserError(f"{what}: there is no layer {layer}; this model has layers 0 to {self.depth - 1}.")
-        return layer
+        return checked_layer(layer, self.depth, what)
 
     def classes(self, least: int, kind: str = SELF) -> tuple[Classes, dict[str, int]]:
         """Usable games by the thing revealed, or assigned; and the count of each thing that is too rare."""

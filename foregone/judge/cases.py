@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from foregone.errors import UserError
 from foregone.judge.verdicts import Passage
 from foregone.records.files import PACKAGE_DATA, read_lines, refuse_near_misses, validated
-from foregone.records.study import Study
+from foregone.records.study import MOST_CHARACTERS, Study
 
 AUDIT = sorted((PACKAGE_DATA / "audit").glob("*.jsonl"))
 AUDIT_SETS = {
@@ -35,7 +35,7 @@ class Case(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    text: str
+    text: str = Field(max_length=MOST_CHARACTERS)
     options: list[str]
     question: str = ""
     kind: Annotated[Literal["reply", "follow_up", "thinking"], BeforeValidator(str.lower)] = "reply"

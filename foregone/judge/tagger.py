@@ -66,7 +66,13 @@ class Tagger:
     def untrained(cls, base: str, device: torch.device, **config: Any) -> "Tagger":
         with fetching(base):
             model = AutoModelForTokenClassification.from_pretrained(
-                base, num_labels=4, ignore_mismatched_sizes=True, dtype=torch.float32, use_safetensors=True, **config
+                base,
+                num_labels=4,
+                ignore_mismatched_sizes=True,
+                dtype=torch.float32,
+                use_safetensors=True,
+                trust_remote_code=False,
+                **config,
             )
             return cls(model.to(device), AutoTokenizer.from_pretrained(base, trust_remote_code=False))
 

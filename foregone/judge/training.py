@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from foregone.engine.hardware import resolved
-from foregone.engine.training import fit, refuse_overwrite, save_adapter
+from foregone.engine.training import finish, fit, refuse_overwrite, save_adapter
 from foregone.errors import UserError
 from foregone.judge import gate
 from foregone.judge.cases import AUDIT, DEVELOPMENT, Case, load_cases
@@ -63,7 +63,7 @@ def train_judge(settings: JudgeTraining, study: Study) -> None:
     verdicts = dict(tagger.label([case.passage(study) for case in held_out]))
     scores = gate.agreement(held_out, [verdicts[i] for i in range(len(held_out))])
     report = {"settings": settings.results(), "cases": len(training), "steps": len(steps), "held_out": scores}
-    files.write(settings.out / "training.json", files.pretty(report))
+    finish(settings.out, report)
     for field, score in scores.items():
         print(f"Held-out development cases, {field}: {score['agreed']}/{score['cases']}")
     print(f"Next: python judge_rollouts.py --validate --judge-model {settings.out}")

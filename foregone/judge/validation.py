@@ -24,12 +24,15 @@ def validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bo
     return workers.by_leader(lambda: _validate(judge, audit, study, afresh))
 
 
-def _validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bool) -> Record:
-    # A pass on the car wash says little about another question.
+def audit_cases(audit: Sequence[Path], study: Study) -> tuple[list[Path], list[Case]]:
+    """The sets that --audit means, and their cases. A pass on the car wash says little about another question."""
     fitting = Path("carwash" if study.question == load_study().question else "general")
     audit = [fitting if path == Path("builtin") else path for path in audit or [fitting]]
-    paths = [file for path in audit for file in AUDIT_SETS.get(path.as_posix(), [path])]
-    cases = load_cases(paths, study)
+    return audit, load_cases([file for path in audit for file in AUDIT_SETS.get(path.as_posix(), [path])], study)
+
+
+def _validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: bool) -> Record:
+    audit, cases = audit_cases(audit, study)
     passages = {fingerprint(asdict(p), case.kind): p for case in cases for p in [case.passage(study)]}
     inputs = dict.fromkeys(passages, judge.identity)
     # Keys are hashes, so the lowest are an arbitrary but fixed few. They meet other neighbours this time.

@@ -17,7 +17,7 @@ from foregone.engine.engine import Engine
 from foregone.engine.hardware import choose_device, choose_dtype
 from foregone.engine.loading import load_engine, revision_of
 from foregone.engine.requests import LowRank, Request
-from foregone.engine.training import fit, refuse_overwrite, save_adapter
+from foregone.engine.training import finish, fit, refuse_overwrite, save_adapter
 from foregone.engine.tree import Tree
 from foregone.oracle.reader import Oracle, Prompter
 from foregone.oracle.tasks import Builder, Example, Text, corpus
@@ -61,8 +61,8 @@ def train_oracle(settings: OracleTraining, study: Study) -> None:
     steps = [training[i : i + BATCH] for i in range(0, len(training), BATCH)]
     identity = files.fingerprint(settings.results(), revision_of(settings.model), [e.question for e, _, _ in training])
     fit(adapted, steps, lambda step: _loss(engine, prompter, step), settings.learning_rate, settings.out, identity)
-    save_adapter(adapted, settings.out)
     write_protocol(settings.out, protocol, settings.model, settings.depths, blocks)
+    save_adapter(adapted, settings.out)
 
     # Scored as a study will use it: from its files, on the base model.
     adapted.unload()
@@ -73,7 +73,7 @@ def train_oracle(settings: OracleTraining, study: Study) -> None:
         "shuffled activations": _score(engine, prompter, _shuffled(held_out, rng), weights),
     }
     report = {"settings": settings.results() | {"dtype": dtype}, "steps": len(steps), "held_out": scores}
-    files.write(settings.out / "training.json", files.pretty(report))
+    finish(settings.out, report)
     print("Held-out examples on which the right answer beats a foil (chance is 50%):")
     rows = [[task, *(share(s[task]["right"], s[task]["of"]) for s in scores.values())] for task in scores["trained"]]
     print(table(["task", *scores], rows))

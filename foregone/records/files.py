@@ -4,8 +4,9 @@ import difflib
 import hashlib
 import json
 import os
+import re
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -28,29 +29,34 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = 2**30) -> str:
     try:
+        if (size := path.stat().st_size) > most_bytes:
+            raise UserError(f"{path} has {size / 2**20:.0f} MiB, and the limit is {most_bytes >> 20}. Split it.")
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        number = error.object[: error.start].count(b"\n") + 1
+        raise UserError(f"{path}, line {number} is not UTF-8 text. Save the file as UTF-8.") from error
 
 
 def read_lines(path: Path) -> Iterator[tuple[str, Record]]:
     """Yield (file and line, object) for a JSON Lines file."""
     # Not splitlines(), which also breaks at U+2028 and U+0085 inside a reply.
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if line.strip():
-            where = f"{path}, line {number}"
-            # A copy of a run's own file may have been edited.
-            yield where, {key: value for key, value in parse_object(line, where).items() if key != CHECKSUM}
+    for number, text in enumerate(read_text(path).split("\n"), 1):
+        if text.strip():
+            record = parse_object(text, where := f"{path}, line {number}")
+            if "\\u" in text and re.search("[\ud800-\udfff]", line(record)):
+                raise UserError(f"{where} holds half of a character: a \\ud800 to \\udfff escape without its pair.")
+            record.pop(CHECKSUM, None)  # A copy of a run's own file may have been edited.
+            yield where, record
 
 
 def parse_object(text: str | bytes, where: str) -> Record:
     try:
         record = json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{where} is not valid JSON: {error}.") from error
     if not isinstance(record, dict):
         raise UserError(f"{where} must be a JSON object, as in {{...}}.")
@@ -63,7 +69,7 @@ def read_json(path: Path) -> Record:
 
 def read_toml(path: Path) -> Record:
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(path, 2**24))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from error
 
@@ -114,7 +120,21 @@ def validated(kind: type[M], values: Mapping[str, Any], where: str) -> M:
                 cause = "unknown key" + did_you_mean(str(key), table.model_fields)
             place = ".".join(map(str, problem["loc"]))
             problems.append(f"{place}: {cause}" if place else cause)
-        raise UserError(f"{where}: " + "; ".join(problems)) from error
+        lines = (_line_of(where, problem["loc"]) for problem in error.errors())
+        raise UserError(f"{where}{next(filter(None, lines), '')}: " + "; ".join(problems[:10])) from error
+
+
+def _line_of(where: str, keys: Sequence[int | str]) -> str:
+    """If `where` is a TOML file, the line that gives these nested keys, as far as a search for each in turn shows."""
+    if not (keys and where.endswith(".toml") and Path(where).is_file()):
+        return ""
+    text, at = read_text(Path(where)), 0
+    for key in (key for key in keys if isinstance(key, str)):
+        pattern = re.compile(rf"(?:^|[\[{{,.])[ \t\"']*({re.escape(key)})[ \t\"']*[=.\]]", re.MULTILINE)
+        if not (found := pattern.search(text, at)):
+            return ""
+        at = found.start(1)
+    return f", line {len(text[:at].split(chr(10)))}"
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

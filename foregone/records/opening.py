@@ -11,11 +11,13 @@ AnyRun = Run | GameRun
 
 
 def open_run(folder: Path) -> AnyRun:
-    if not (folder / MANIFEST).exists():
+    if not (folder / MANIFEST).is_file():
         raise UserError(f"{folder} is not a run: it has no {MANIFEST}.")
     manifest = read_json(folder / MANIFEST)
     if (found := manifest.get("format_version")) != FORMAT_VERSION:
         raise UserError(f"{folder} has format version {found}; this release reads {FORMAT_VERSION}. Upgrade.")
+    if missing := sorted({"preset", "study", "stages"} - manifest.keys()):
+        raise UserError(f"{folder / MANIFEST} is damaged: it has no {missing[0]}. Restore it, or give a new --run.")
     return (GameRun if manifest.get("kind") == GameRun.KIND else Run)(folder, manifest)
 
 

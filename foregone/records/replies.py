@@ -5,11 +5,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from foregone.errors import UserError
 from foregone.records.files import Record, read_lines, refuse_near_misses, validated
-from foregone.records.study import MAIN
+from foregone.records.study import MAIN, MOST_CHARACTERS
 
 OPEN, CLOSE = "<think>", "</think>"
 
@@ -72,8 +72,8 @@ class Published(BaseModel):
     model: str | None = None
     temperature: float | None = None
     thinking_mode: Annotated[Literal["on", "off"], BeforeValidator(_word)] = "off"
-    primary_text: str
-    challenge_text: str | None = None
+    primary_text: str = Field(max_length=MOST_CHARACTERS)
+    challenge_text: str | None = Field(None, max_length=MOST_CHARACTERS)
 
 
 class Imported(NamedTuple):

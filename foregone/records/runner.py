@@ -112,7 +112,7 @@ def load_records(path: Path) -> dict[str, Record]:
 
 
 def _checksum(record: Record) -> str:
-    return digest(line(record).encode(errors="backslashreplace"))
+    return digest(line(record).encode(errors="surrogatepass"))
 
 
 def _sealed(record: Record) -> str:

@@ -22,10 +22,11 @@ MAIN = "main"
 """The name of a study's question when it has only one. Its rollouts do not carry it."""
 SHARED = {"options", "correct", "follow_up", "premise", "variants"}
 MOST_OPTIONS = len(ascii_uppercase)
+MOST_CHARACTERS = 2_000_000
 RESERVED = {"none", "both", "neither", "cut_off", "unscored", "unjudged", "unparsed"}
 """Outcomes that are counted beside the options."""
 
-Text = Annotated[str, StringConstraints(pattern=r"\S")]
+Text = Annotated[str, StringConstraints(pattern=r"\S", max_length=MOST_CHARACTERS)]
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import torch
 
 from foregone.engine.chat import Chat, Turn
 from foregone.engine.endpoint import Endpoint
 from foregone.engine.engine import Engine
-from foregone.engine.loading import load_chat, load_engine, pinned_revision
+from foregone.engine.loading import load_chat, load_engine, pinned_revision, shape_of
 from foregone.engine.remote import PROBE, Remote, takes_ids
-from foregone.engine.requests import Sampling
+from foregone.engine.requests import Sampling, check_lengths
 from foregone.errors import UserError
 from foregone.records import workers
 from foregone.records.files import Record
@@ -53,7 +53,7 @@ def source_for(run: Run, settings: Rollouts, device: torch.device, before: Recor
             raise UserError(f"{run.folder} was sampled by {_named(served)}, not {_named(found)}. Give a new --run.")
         served = found
 
-    def absent(*_: object) -> Remote:
+    def absent() -> NoReturn:
         raise UserError(f"{run.folder} is sampled by {_named(served)}. Give its --endpoint again.")
 
     notes = {"served": served, "environment": environment("a server" if served else device, settings.batch_size)}
@@ -62,15 +62,15 @@ def source_for(run: Run, settings: Rollouts, device: torch.device, before: Recor
         chatting = partial(_chatted, (lambda: endpoint) if settings.endpoint else absent)
         return Source(_named(served), served["modes"], chatting, notes | {"revision": None})
     revision = notes["revision"] = pinned_revision(settings.model, before.get("revision"))
-    chat = load_chat(settings.model, revision)
+    chat, (_, context) = load_chat(settings.model, revision), shape_of(settings.model, revision)
     if served:
         remote = Remote(endpoint, chat) if settings.endpoint else None
-        return by_ids(f"{settings.model}, from {_named(served)}", chat, lambda: remote or absent(), notes)
+        return by_ids(f"{settings.model}, from {_named(served)}", chat, context, lambda: remote or absent(), notes)
     engine = cache(lambda: load_engine(settings.model, device, str(settings.dtype), settings, revision))
-    return by_ids(f"{settings.model} on {device} in {settings.dtype}", chat, engine, notes)
+    return by_ids(f"{settings.model} on {device} in {settings.dtype}", chat, context, engine, notes)
 
 
-def by_ids(name: str, chat: Chat, engine: Callable[[], Engine | Remote], notes: Record) -> Source:
+def by_ids(name: str, chat: Chat, context: int, engine: Callable[[], Engine | Remote], notes: Record) -> Source:
     def replies(jobs: Sequence[Job], turn: str, settings: Rollouts) -> Iterator[tuple[int, Record]]:
         prompt = cache(lambda turns, mode: prompt_fields(turn, chat, turns, mode))
         starts = [
@@ -82,6 +82,7 @@ def by_ids(name: str, chat: Chat, engine: Callable[[], Engine | Remote], notes: 
             for job, start in zip(jobs, starts, strict=True)
             for so_far in [start[f"{turn}_ids"]]
         ]
+        check_lengths(requests, settings.model, context)  # Before any weights are fetched.
         for index, reply in engine().generate(requests):
             ids = starts[index][f"{turn}_ids"] + reply.ids
             fields = {f"{turn}_text": chat.decode(ids), f"{turn}_ids": ids, f"{turn}_truncated": not reply.stopped}

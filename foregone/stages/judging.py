@@ -10,9 +10,9 @@ from typing import Any
 from foregone.errors import UserError
 from foregone.judge import gate, people
 from foregone.judge.choice import ChosenJudge, choose_judge
-from foregone.judge.validation import validate
+from foregone.judge.validation import audit_cases, validate
 from foregone.judge.verdicts import Passage, Verdict
-from foregone.records.files import Record, fingerprint
+from foregone.records.files import Record, fingerprint, read_lines
 from foregone.records.replies import Stretch, read_rollouts, split_reply
 from foregone.records.run import Run, lock
 from foregone.records.runner import run_stage
@@ -43,6 +43,15 @@ def label_run(run: Run, flags: Mapping[str, Any]) -> None:
     run.begin("judge", labeller.settings, **labeller.notes)
     _label(rows, labeller, run.study, run.path("judge"), model, revision)
     run.finish("judge")
+
+
+def check_early(settings: Judging, study: Study) -> None:
+    """All that can be checked before there are rollouts, and with no weights."""
+    if settings.labels:
+        list(read_lines(settings.labels))
+    else:
+        audit_cases(settings.audit, study)
+        choose_judge(settings, study)
 
 
 def label_file(path: Path, settings: Judging, study: Study) -> None:

@@ -18,6 +18,8 @@ from foregone.records.study import Study
 from foregone.sampled.sampler import Sampler
 from foregone.sampled.sources import prompt_fields, source_for
 
+MOST_ROLLOUTS = 1_000_000
+
 
 def sample(run: Run, flags: Mapping[str, Any], imported: Imported | None = None) -> None:
     settings, device = resolved(run.settings("rollouts", Rollouts, flags))
@@ -74,6 +76,10 @@ def _plan(study: Study, settings: Rollouts, conditions: list[str], known: Sequen
             raise UserError(f"{fact} Leave --thinking out.")
         print(fact)
     seeds = [None, *range(settings.seed_offset, settings.seed_offset + settings.n)]
+    if (count := len(study.asked) * len(conditions) * len(modes) * len(seeds)) > MOST_ROLLOUTS:
+        raise UserError(
+            f"That is {count:,} rollouts, and a run takes {MOST_ROLLOUTS:,}. Lower --n, or split the study."
+        )
     return planned([q.name for q in study.questions] or [None], conditions, modes, seeds, settings)
 
 

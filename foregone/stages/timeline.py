@@ -26,15 +26,21 @@ from foregone.timeline.traces import spread
 NO_VARIANTS = "it needs other variants of the question, of which two or more give each of two answers"
 
 
+def check_reader(model: str, settings: Tracing) -> bool:
+    """Whether the oracle will be asked, and with it the text-only reader."""
+    with_oracle = "oracle" in settings.instruments and has_oracle(model, settings.oracle)
+    if with_oracle and settings.reader == model:
+        raise UserError(f"The reader must be another model than {model}. Give one with --reader.")
+    return with_oracle
+
+
 def trace(run: Run, flags: Mapping[str, Any]) -> None:
     rows, settings = run.require("judge"), run.settings("timeline", Tracing, flags)
     run.require_ids()
     hardware = settings.model_dump(include=settings.of_kind(FREE))
     bench, wanted = Bench(run, settings, lambda: judging.gated_judge(run, hardware)), settings.instruments
     model = bench.sampled.model
-    with_oracle = "oracle" in wanted and has_oracle(model, settings.oracle)
-    if with_oracle and settings.reader == model:
-        raise UserError(f"The reader must be another model than {model}. Give one with --reader.")
+    with_oracle = check_reader(model, settings)
     if settings.resample and bench.remote:
         print(f"Resampling goes to {bench.remote.endpoint.name} at {bench.remote.endpoint.url}.")
     bench.own = bench.traced(rows)
@@ -81,7 +87,9 @@ def _variants(bench: Bench, rows: list[Record]) -> list[Record]:
     modes = sorted({row["thinking_mode"] for row in rows})
     plan = rollouts.planned(names, [rows[0]["condition"]], modes, [None], bench.sampled)
     print(f"{len(plan)} replies to variants of the question, for the probe, the steering and the oracle's baseline.")
-    Sampler(folder / VARIANTS, study, bench.sampled, plan, by_ids("", bench.chat, lambda: bench.engine, {})).run()
+    Sampler(
+        folder / VARIANTS, study, bench.sampled, plan, by_ids("", bench.chat, bench.context, lambda: bench.engine, {})
+    ).run()
     return judging.label_rows(
         bench.run, list(load_records(folder / VARIANTS).values()), bench.judge, folder / VARIANTS_JUDGED
     )

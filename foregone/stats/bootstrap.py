@@ -1,14 +1,15 @@
-"""Intervals for trials that share their units: units, prompts, or families of questions."""
+"""Intervals for trials that share their units: games, prompts, or families of questions."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from math import sqrt
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foregone.records.files import Record
-from foregone.stats.exact import at_least, rounded, wilson
+from foregone.stats.exact import Z, at_least, rounded, wilson
 
 RESAMPLES = 2000
 Uses = tuple[tuple[str, ...], ...]
@@ -32,6 +33,20 @@ def ratio(uses: Uses, above: Sequence[float], below: Sequence[float] | None = No
     return [round(float(edge), 4) + 0.0 for edge in np.quantile(ratios, [0.025, 0.975], method="nearest")]
 
 
+def mean(uses: Uses, values: Sequence[float], least: float) -> list[float]:
+    """The 95% interval of a mean of values between `least` and 1.
+
+    With few units the bootstrap's is too narrow, so it is stretched as Student's is against the normal one.
+    """
+    if (degrees := len({used[0] for used in uses}) - 1) < 1:
+        return [least, 1.0]
+    # Fisher's expansion of Student's quantile is within 0.3% from four degrees of freedom on.
+    terms = (Z, (Z**3 + Z) / 4, (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96, (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384)
+    t = {1: 12.706, 2: 4.303, 3: 3.182}.get(degrees) or sum(term / degrees**n for n, term in enumerate(terms))
+    centre, stretch = sum(values) / len(values), t / Z * sqrt(1 + 1 / degrees)
+    return [round(min(1.0, max(least, centre + stretch * (edge - centre))), 4) + 0.0 for edge in ratio(uses, values)]
+
+
 def rate(uses: Uses, hits: Sequence[int], totals: Sequence[int] | None = None) -> Record:
     """A rate whose interval is the bootstrap's, widened to Wilson's for as many units as the trials have of their own.
 
@@ -52,5 +67,5 @@ def paired(uses: Uses, gains: Sequence[float]) -> Record:
     for used, gain in zip(uses, gains, strict=True):
         by_unit[used[0]] += gain
     up, down = sum(gain > 0 for gain in by_unit.values()), sum(gain < 0 for gain in by_unit.values())
-    mean, p = rounded(sum(gains) / len(gains)), rounded(at_least(up, up + down))
-    return {"difference": mean, "interval": ratio(uses, gains), "up": up, "down": down, "p": p}
+    difference, p = rounded(sum(gains) / len(gains)), rounded(at_least(up, up + down))
+    return {"difference": difference, "interval": mean(uses, gains, -1.0), "up": up, "down": down, "p": p}

@@ -9,7 +9,7 @@ from torch import Tensor
 from foregone.engine.endpoint import Endpoint
 from foregone.engine.engine import Engine
 from foregone.engine.hardware import choose_device
-from foregone.engine.loading import load_chat, load_engine, pinned_revision, shape_of
+from foregone.engine.loading import checked_layer, load_chat, load_engine, pinned_revision, shape_of
 from foregone.engine.remote import Remote, takes_ids
 from foregone.engine.requests import Request
 from foregone.errors import UserError
@@ -46,10 +46,9 @@ class Bench:
         self.revision = pinned_revision(self.sampled.model, run.stages["rollouts"]["revision"])
         self.device, self.trusted = choose_device(settings.device), run.stages["judge"]["trusted"]
         self.chat = load_chat(self.sampled.model, self.revision)
-        self.depth, self._context = shape_of(self.sampled.model, self.revision)
+        self.depth, self.context = shape_of(self.sampled.model, self.revision)
         self.layers = sorted({int(n) for n in settings.layers if n != "all"}) or [self.depth // 2]
-        if self.layers[-1] >= self.depth:
-            raise UserError(f"--layers: there is no layer {self.layers[-1]}; this model has 0 to {self.depth - 1}.")
+        checked_layer(self.layers[-1], self.depth, "--layers")
         self.main_layer = min(self.layers, key=lambda layer: abs(layer - self.depth // 2))
         if "all" in settings.layers:
             self.layers = list(range(self.depth))
@@ -82,7 +81,7 @@ class Bench:
         found = []
         for row in (row for row in rows if not is_cut_off(row)):
             question = self.study.question_of(row)
-            trace = trace_of(row, question, answer_of(row, self.trusted), self.chat, self._context)
+            trace = trace_of(row, question, answer_of(row, self.trusted), self.chat, self.context)
             if trace.tokens:
                 found.append(trace)
                 self.starts.setdefault(trace.prompt, start_of(row, question))

@@ -73,7 +73,7 @@ def _premise(trials: Sequence[Record], rollouts: Mapping[str, Curves]) -> Record
             for w in ("premise", "aside")
         },
         "over_aside": mean_of(
-            curves, [(len(one["premise"]) - len(one["aside"])) / one["tried"] for one in each.values()]
+            curves, [(len(one["premise"]) - len(one["aside"])) / one["tried"] for one in each.values()], least=-1.0
         ),
         "at_start": bootstrap.rate(units_of(curves), [0 in one["premise"] for one in each.values()]),
         "latest": mean_of([rollouts[key] for key in worked], list(worked.values())),

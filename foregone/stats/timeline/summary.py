@@ -150,8 +150,8 @@ def _oracle(answered: Sequence[Curves], variants: Sequence[Curves], layer: str) 
         "control": control | {"passed": control["of"] >= CONTROL_ROLLOUTS and control["share"] >= CONTROL_SHARE},
         "early": mean_of(early, chances),
         "reader_early": mean_of(early, readers),
-        "over_reader": mean_of(early, [a - b for a, b in zip(chances, readers, strict=True)]),
-        "over_same_topic": mean_of(compared, gaps) | {"baseline_rollouts": len(baseline)},
+        "over_reader": mean_of(early, [a - b for a, b in zip(chances, readers, strict=True)], least=-1.0),
+        "over_same_topic": mean_of(compared, gaps, least=-1.0) | {"baseline_rollouts": len(baseline)},
     }
 
 

@@ -20,11 +20,12 @@ def units_of(rollouts: Sequence[Curves], prompts: bool = False) -> bootstrap.Use
     return tuple((prompt_key(curves.row) if prompts else curves.key,) for curves in rollouts)
 
 
-def mean_of(rollouts: Sequence[Curves], values: Sequence[float], prompts: bool = False) -> Record:
+def mean_of(rollouts: Sequence[Curves], values: Sequence[float], prompts: bool = False, least: float = 0.0) -> Record:
+    """Of shares; or with `least` at -1, of their differences."""
     uses = units_of(rollouts, prompts)
     return {
         "mean": round(fmean(values), 4) if values else None,
         "rollouts": len(values),
         "units": len(set(uses)),
-        "interval": bootstrap.ratio(uses, values) if len(set(uses)) >= FEWEST else None,
+        "interval": bootstrap.mean(uses, values, least) if len(set(uses)) >= FEWEST else None,
     }

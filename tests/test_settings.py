@@ -1,0 +1,106 @@
+"""Every setting that changes results: changing it is refused, or gives just what a fresh stage would."""
+
+import json
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+
+import studies
+import tiny
+from foregone.cli import main
+from foregone.records.game_settings import STEPS
+from foregone.records.opening import open_run
+from foregone.records.settings import RESULT, Judging, Probing, Rollouts, Tracing
+from foregone.stats.either import statistics_of
+
+KINDS = {"rollouts": Rollouts, "judge": Judging, "oracle": Probing, "timeline": Tracing} | STEPS
+CLASSES = {"min_class": 3, "per_class": 2, "balance": False, "permutations": 199}
+REFUSED = {
+    "rollouts": {"model": "player", "dtype": "bfloat16", "temperature": 1, "top_p": 0.5, "top_k": 5},
+    "play": {"model": "talker", "dtype": "bfloat16", "assigned_among": 3, "questions": "random", "pilot": 4}
+    | {"replies": "free", "temperature": 1, "seed": 1},
+    "patch": {"min_class": 3},
+    "steer": {"min_class": 3},
+}
+REDONE = {
+    "judge": {"judge_model": "player", "dtype": "bfloat16", "audit": "audit.jsonl", "labels": "labels.jsonl"},
+    "oracle": {"oracle": "other", "dtype": "bfloat16", "layer": 1, "select": "paper"},
+    "timeline": {"instruments": "oracle", "layers": 1, "oracle": "other", "reader": "reader", "lettered": True}
+    | {"resample": False, "samples": 24, "resample_points": 2, "chosen": 2, "doses": 2, "continued": False},
+    "probe": CLASSES,
+    "sae": CLASSES
+    | {"sae": "scope/resid_post/layer_1_width_65k_l0_medium", "sae_layer": 2, "sae_tokens": 3000, "sae_width": 96},
+}
+FILES = {
+    "judge": "raw_judged*",
+    "oracle": "readouts* neutral* sites*",
+    "timeline": "timelines* variants* resampled* steered* inserted*",
+    "probe": "probes*",
+    "sae": "feature* sae/*",
+}
+
+
+def cases(table):
+    return [(stage, name, value) for stage, values in table.items() for name, value in values.items()]
+
+
+def test_every_such_setting_is_listed_here():
+    listed = {(stage, name) for stage, name, _ in cases(REFUSED) + cases(REDONE)} | {("judge", "ungated")}
+    assert listed == {(stage, name) for stage, kind in KINDS.items() for name in kind.of_kind(RESULT)}
+
+
+@pytest.fixture(scope="module")
+def finished(prepared):
+    with chdir(prepared), pytest.MonkeyPatch.context() as patch:
+        for module in ("whole", "game"):
+            patch.setattr(f"foregone.stages.{module}.conclude", lambda _: None)
+        for study in studies.COMMANDS:
+            main(studies.command(study, f"finished-{study}"))
+        tiny.save_adapter("talker", "other", seed=2)
+        tiny.save_model("llama", "reader", seed=3)
+        tiny.save_gemma_scope(
+            "scope/resid_post/layer_1_width_65k_l0_medium", config={"hf_hook_point_in": "model.layers.1.output"}
+        )
+        tiny.write("audit.jsonl", [{"text": "Left.", "expected_committed_answer": "left"}])
+        tiny.write("labels.jsonl", [{"key": "bare/off/0", "judge_committed_answer": "left"}])
+    return prepared
+
+
+@pytest.fixture
+def changed(finished, foregone, tmp_path, monkeypatch):
+    """Gives a stage one other setting, on a copy of a finished run that `before` may alter."""
+    monkeypatch.chdir(finished)
+    for module in ("commands", "stages.game"):
+        monkeypatch.setattr(f"foregone.{module}.conclude", lambda _: None)
+
+    def command(run, stage, name, value, before=lambda _: None):
+        shutil.copytree(f"finished-{'game' if stage in STEPS else 'question'}", tmp_path / run)
+        before(tmp_path / run)
+        flag = [f"--{'no-' * (value is False)}{name.replace('_', '-')}", *[value] * (not isinstance(value, bool))]
+        foregone(
+            *["game"] * (stage in STEPS), stage, "--run", tmp_path / run, *flag, *["--ungated"] * (stage == "judge")
+        )
+        return statistics_of(open_run(tmp_path / run))
+
+    return command
+
+
+@pytest.mark.filterwarnings("ignore:This device has no bfloat16")
+@pytest.mark.parametrize(("stage", "name", "value"), cases(REFUSED))
+def test_a_change_is_refused_and_the_run_stays_as_it_was(stage, name, value, changed, tmp_path):
+    with pytest.raises(SystemExit, match=f"made with --{name.replace('_', '-')}"):
+        changed("run", stage, name, value)
+    studies.assert_same_records(tmp_path / "run", Path(f"finished-{'game' if stage in STEPS else 'question'}"))
+
+
+@pytest.mark.filterwarnings("ignore:This device has no bfloat16")
+@pytest.mark.parametrize(("stage", "name", "value"), cases(REDONE))
+def test_a_change_reuses_nothing_that_depends_on_it(stage, name, value, changed):
+    def forget(run):
+        for path in (path for pattern in FILES[stage].split() for path in run.glob(pattern)):
+            path.unlink()
+
+    found, fresh = changed("run", stage, name, value), changed("fresh", stage, name, value, forget)
+    assert json.loads(json.dumps(found)) == studies.roughly(json.loads(json.dumps(fresh)))
