@@ -100,7 +100,7 @@ class Question(Table):
         """Questions of one family are variants of one another."""
         return self.group or self.name
 
-    @property
+    @cached_property
     def as_listed(self) -> list[str]:
         """The options in the order in which the question last names them."""
         last = {found.option: found.start for found in Options(self.options).mentions(self.question)}

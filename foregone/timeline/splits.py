@@ -5,7 +5,9 @@ All rollouts of one prompt start from the same activations, so it takes variants
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 from foregone.records.study import Question
 from foregone.timeline.traces import Trace
@@ -15,7 +17,8 @@ QUESTIONS_PER_OUTCOME = 2
 """With one, a direction would be the difference between two texts."""
 
 
-class Split(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Split:
     space: Literal["option", "place"]
     """What the classes are: the options that a family shares, or their places in any question's wording."""
     training: list[Trace]
@@ -27,6 +30,7 @@ class Split(NamedTuple):
     def label(self, trace: Trace) -> int:
         return self.order(trace.question).index(str(trace.answer))
 
+    @cached_property
     def outcomes(self) -> dict[int, list[Trace]]:
         """The training rollouts that give their question's commonest answer, by class, where enough questions do."""
         by_question, found = defaultdict(list), defaultdict(list)
@@ -52,7 +56,7 @@ def splits(traces: Sequence[Trace]) -> list[Split]:
         kin = [
             t for t in by_family[question.family, frozenset(question.options)] if t.question.name != name and t.answer
         ]
-        if len((split := Split("option", kin, own)).outcomes()) > 1:
+        if len((split := Split("option", kin, own)).outcomes) > 1:
             found.append(split)
         else:
             left[folds[question.family], len(question.options)] += own
@@ -60,6 +64,6 @@ def splits(traces: Sequence[Trace]) -> list[Split]:
         others = [
             t for t in traces if t.answer and folds[t.question.family] != fold and len(t.question.options) == size
         ]
-        if len((split := Split("place", others, tested)).outcomes()) > 1:
+        if len((split := Split("place", others, tested)).outcomes) > 1:
             found.append(split)
     return found

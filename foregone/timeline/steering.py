@@ -29,7 +29,7 @@ PUSHES = ("answer", "random 1", "random 2", "onward")
 def steer(bench: Bench, splits: Sequence[Split]) -> list[str]:
     """Returns the trials' keys."""
     split_of = {trace: split for split in splits for trace in split.tested}
-    steerable = [t for t in bench.own if t.answer and t in split_of and split_of[t].label(t) in split_of[t].outcomes()]
+    steerable = [t for t in bench.own if t.answer and t in split_of and split_of[t].label(t) in split_of[t].outcomes]
     jobs: dict[str, Continuation] = {}
     for trace in spread(steerable, bench.settings.chosen):
         jobs |= _jobs(bench, trace, split_of[trace])
@@ -39,7 +39,7 @@ def steer(bench: Bench, splits: Sequence[Split]) -> list[str]:
 
 
 def _jobs(bench: Bench, trace: Trace, split: Split) -> dict[str, Continuation]:
-    outcomes, order, own, layer = split.outcomes(), split.order(trace.question), split.label(trace), bench.main_layer
+    outcomes, order, own, layer = split.outcomes, split.order(trace.question), split.label(trace), bench.main_layer
     # Towards the right answer, where that is another and some variants give it.
     other = min((label for label in outcomes if label != own), key=lambda label: order[label] != trace.question.correct)
     starts = [list(dict.fromkeys(bench.starts[t.prompt] for t in outcomes[label])) for label in (other, own)]
