@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import torch
 import transformers
 
-from benchmarks import game, judging, reading, sampling, shapes
+from benchmarks import game, judging, reading, rounding, sampling, shapes
 from benchmarks.rig import Result, Rig
 from foregone.engine.hardware import choose_device, choose_dtype, describe, keep_freed_memory
 from foregone.engine.loading import load_chat
@@ -58,6 +58,8 @@ def main() -> None:
             print(f"[{time.monotonic() - start:.0f} s]", " | ".join(_cells(result)))
     print(f"{rig.name} in {dtype} on {describe(device)}, which multiplies at {rig.rate / 1e9:.0f} GFLOP/s.")
     print(table(HEADER, list(map(_cells, results))))
+    if dtype == "bfloat16" and not args.shape:
+        print(rounding.drift(rig))
     print(f"This took {(time.monotonic() - start) / 60:.0f} minutes.")
     if not all(result.agreement.holds for result in results):
         sys.exit("Some results do not agree, so their ratios mean nothing.")

@@ -23,7 +23,8 @@ from foregone.game.steer import Pusher
 from foregone.game.trials import Trial, pairs, run_trials
 from foregone.lists import in_groups
 from foregone.records.files import Record
-from foregone.records.game import GameRun, load_game
+from foregone.records.game import load_game
+from foregone.records.game_run import GameRun
 from foregone.records.game_settings import Playing
 from foregone.records.settings import Batched
 
@@ -40,12 +41,12 @@ def _played(rig: Rig) -> tuple[Games, Speed]:
 
 def _regret(games: Games, game: Record, turn: int, said: int, logits_V: Tensor) -> float:
     legal = [choice[0] for choice in games.script.turn(game["key"], turn, [0]).choices]
-    return float(logits_V[legal].max() - logits_V[said])
+    return float(logits_V[legal].max()) - float(logits_V[said])
 
 
 def playing(rig: Rig) -> Iterator[Result]:
     """The peer reads only a reply's first token, needs no pass for Ready, and captures in its last pass alone."""
-    (games, ours), regrets = _played(rig), []
+    (games, ours), read = _played(rig), []
     rows = games.rows[: 2 * batch_size(rig)]
 
     def peer(group: Sequence[Record]) -> Tensor:
@@ -56,14 +57,15 @@ def playing(rig: Rig) -> Iterator[Result]:
                 **rig.padded(chats), logits_to_keep=1, use_cache=False, output_hidden_states=turn == turns[-1]
             )
             for game, chat, logits in zip(group, chats, out.logits, strict=True):
-                regrets.append(_regret(games, game, turn, game["ids"][len(chat)], logits[-1].float()))
+                read.append((game, turn, game["ids"][len(chat)], logits[-1]))
         places = [[at - len(chat) for at in game["anchors"].values()] for game, chat in zip(group, chats, strict=True)]
         # The last of these has been through the final norm.
         return torch.stack([torch.stack([h[n, at] for h in out.hidden_states[1:-1]], 1) for n, at in enumerate(places)])
 
     seen, theirs = rig.theirs(lambda: torch.cat([peer(group) for group in in_groups(rows, batch_size(rig))]))
     stored = torch.stack([games.resid(rows, anchor, slice(-1)) for anchor in games.study.anchors], 1)
-    agreement = both(rig.same_choices(regrets), rig.same_vectors(stored.flatten(2), seen.flatten(2)))
+    regrets = [_regret(games, *reading) for reading in read]
+    agreement = both(rig.same_choices(regrets), rig.same_vectors(stored, seen))
     yield Result("Playing and capturing, in games", "a pass over the whole chat per turn", ours, theirs, 5, agreement)
 
 
@@ -85,7 +87,7 @@ def intervening(rig: Rig) -> Iterator[Result]:
     _, ours = rig.ours(partial(run_trials, games, "patch", "Trials", classes, trials), lambda _: len(trials))
     records = {row["key"]: row for row in games.run.records("patch")}
 
-    def peer(group: Sequence[Trial]) -> list[float]:
+    def peer(group: Sequence[Trial]) -> Tensor:
         chats = [trial.pair.target["ids"][: trial.pair.target["spans"][-1][0]] for trial in group]
         edits = sorted(((n, e) for n, trial in enumerate(group) for e in trial.edits()), key=lambda pair: pair[1].layer)
         with model.trace(**rig.padded(chats), logits_to_keep=1, use_cache=False):
@@ -94,14 +96,17 @@ def intervening(rig: Rig) -> Iterator[Result]:
                 at = slice(start, None if edit.onward else start + 1 or None)
                 resid[n, at] = edit.combine(resid[n, at].float(), edit.vectors_PD.to(resid.device)).to(resid.dtype)
             logits = model.output.logits.save()
-        return [
-            _regret(games, trial.pair.target, -1, rig.chat.encode(records[trial.key]["texts"][0])[0], row[-1].float())
-            for trial, row in zip(group, logits, strict=True)
-        ]
+        return logits[:, -1]
 
-    groups = in_groups(trials[: 2 * len(trials) // PAIRS], batch_size(rig))
-    regrets, theirs = rig.theirs(lambda: [regret for group in groups for regret in peer(group)])
-    yield Result("Patching and steering, in trials", "nnsight, batched", ours, theirs, 2.5, rig.same_choices(regrets))
+    sample = trials[: 2 * len(trials) // PAIRS]
+    logits, theirs = rig.theirs(lambda: torch.cat(list(map(peer, in_groups(sample, batch_size(rig))))))
+    said = [(trial.pair.target, records[trial.key]["texts"][0]) for trial in sample]
+    regrets = [
+        _regret(games, g, -1, rig.chat.encode(text)[0], row) for (g, text), row in zip(said, logits, strict=True)
+    ]
+    flips = sum(text != game["texts"][-1] for game, text in said)
+    agreement = both(rig.same_choices(regrets), Agreement(f"{flips} of them flips", flips > 0))
+    yield Result("Patching and steering, in trials", "nnsight, batched", ours, theirs, 2.5, agreement)
 
 
 def probing(rig: Rig) -> Iterator[Result]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 import torch
@@ -38,6 +39,9 @@ def compare(rig: Rig) -> Iterator[Result]:
     written, theirs = rig.theirs(lambda: model.generate(**batch, max_new_tokens=48, do_sample=False, use_cache=True))
     said = [re.search(r'"first":\s*(null|"\w+")', chat.decode(row[batch["input_ids"].shape[1] :])) for row in written]
     same = sum(bool(s and json.loads(s[1]) == v.first) for s, v in zip(said, verdicts[start:], strict=False))
-    # They are two models, so they can only be asked to agree more often than not.
-    agreement = Agreement(f"{same}/{size} first commitments", same > size / 2)
+    # They are two models, so they can only be asked to agree more than a constant answer would.
+    constant = max(Counter(s and s[1] for s in said).values())
+    agreement = Agreement(
+        f"{same}/{size} first commitments; a constant gets {constant}", same > constant or same == size
+    )
     yield Result("Judging, in replies", "SmolLM3-3B writing JSON", ours, theirs, 2, agreement)

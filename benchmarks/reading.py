@@ -129,5 +129,5 @@ def forcing(rig: Rig) -> Iterator[Result]:
 
     seen, theirs = rig.theirs(lambda: list(map(peer, stops)))
     gap_found = float((torch.tensor([record["rotations"] for record in found]) - torch.tensor(seen)).abs().max())
-    agreement = Agreement(f"probabilities within {gap_found:.3f}", gap_found <= rig.tolerance / 4)
+    agreement = Agreement(f"probabilities within {gap_found:.3f}", gap_found <= rig.tolerance / 8)
     yield Result("Forced answers, in boundaries", "a batched pass per boundary", ours, theirs, 8, agreement)

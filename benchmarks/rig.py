@@ -111,14 +111,14 @@ class Rig:
         mask = torch.tensor([[0] * (longest - len(row)) + [1] * len(row) for row in rows], device=self.device)
         return {"input_ids": ids, "attention_mask": mask, "position_ids": (mask.cumsum(1) - 1).clamp(min=0)}
 
-    def same_choices(self, regrets: Sequence[float]) -> Agreement:
-        """A regret is how far a chosen token's logit lies below the best, by plain `transformers`."""
-        text = f"{len(regrets)} tokens within {max(regrets):.2f} of plain's best logit"
-        return Agreement(text, max(regrets) <= self.tolerance)
+    def same_choices(self, regrets: Sequence[float], what: str = "best") -> Agreement:
+        """A regret is how far a chosen token's logit lies below what it should have chosen, by plain `transformers`."""
+        text = f"{len(regrets)} tokens within {max(regrets):.2f} of plain's {what}"
+        return Agreement(text, all(regret <= self.tolerance for regret in regrets))
 
     def same_vectors(self, ours: Tensor, theirs: Tensor) -> Agreement:
         error = float(((ours - theirs.cpu()).norm(dim=-1) / ours.norm(dim=-1)).max())
-        return Agreement(f"residuals within {error:.1%}", error <= self.tolerance / 5)
+        return Agreement(f"residuals within {error:.1%}", error <= self.tolerance / 10)
 
 
 def both(*parts: Agreement) -> Agreement:

@@ -8,14 +8,14 @@ from itertools import takewhile
 
 import httpx
 import torch
-from transformers import ContinuousBatchingConfig, GenerationConfig
+from transformers import ContinuousBatchingConfig, GenerationConfig, TopPLogitsWarper
 
 from benchmarks import llama_server
-from benchmarks.rig import Agreement, Result, Rig
+from benchmarks.rig import Agreement, Result, Rig, both
 from foregone.engine.requests import Request, Sampling
 from foregone.lists import in_groups
 
-SAMPLES, TOKENS, CHECKED = 12, 128, 12
+SAMPLES, TOKENS, CHECKED = 12, 128, 5
 RULE, WORK = Sampling(temperature=0.7, top_p=0.95), "Rollouts, in tokens"
 Ids = list[list[int]]
 Sampler = Callable[[Ids, Sampling, int], Ids]
@@ -23,7 +23,7 @@ Sampler = Callable[[Ids, Sampling, int], Ids]
 
 def compare(rig: Rig) -> Iterator[Result]:
     prompts, stop_ids = [ids for ids in rig.prompts for _ in range(SAMPLES)], rig.engine.model.stop_ids
-    on_cpu = rig.device.type == "cpu"
+    on_cpu, twin = rig.device.type == "cpu", rig.twin()
 
     def ours(prompts: Ids, rule: Sampling, tokens: int) -> Ids:
         requests = [Request(ids, max_new_tokens=tokens, sampling=rule, seed=n) for n, ids in enumerate(prompts)]
@@ -50,29 +50,36 @@ def compare(rig: Rig) -> Iterator[Result]:
         # Its attention on a processor is dense over all that a step reads, so small steps and pages are fastest.
         small = {"page_size": 32, "num_blocks": 1024, "max_batch_tokens": 128, "max_requests_per_batch": 24}
         batching = ContinuousBatchingConfig(seed=0, **small if on_cpu else {})
-        found = rig.twin().generate_batch(prompts, config(rule, tokens), batching)
+        found = twin.generate_batch(prompts, config(rule, tokens), batching)
         return [until_stop(output.generated_tokens) for output in found.values()]
 
-    def greedy_agrees(*samplers: Sampler) -> Agreement:
-        """It also warms each up."""
-        regrets = []
-        for sampler in samplers:
-            for ids, reply in zip(rig.prompts[:3], sampler(rig.prompts[:3], Sampling(), CHECKED), strict=True):
-                with torch.no_grad():
-                    logits = rig.plain(**rig.padded([ids + reply])).logits[0, len(ids) - 1 : -1].float()
-                regrets += (logits.amax(1) - logits[range(len(reply)), reply]).tolist()
-        return rig.same_choices(regrets)
+    def regrets(prompts: Ids, replies: Ids) -> list[float]:
+        """For some of the timed replies: how far each token's logit lies below all that plain's top-p allows."""
+        found = []
+        for ids, reply in list(zip(prompts, replies, strict=True))[:: max(1, len(prompts) // CHECKED)]:
+            with torch.no_grad():
+                logits = rig.plain(**rig.padded([ids + reply])).logits[0, len(ids) - 1 : -1].float()
+            allowed = TopPLogitsWarper(RULE.top_p)(None, logits / RULE.temperature).isfinite()
+            least = logits.where(allowed, torch.inf).amin(1)
+            found += (least - logits[range(len(reply)), reply]).clamp(min=0).tolist()
+        return found
 
     def tokens_in(replies: Ids) -> int:
         return sum(map(len, replies))
 
-    greedy_agrees(ours)
-    _, speed = rig.ours(partial(ours, prompts, RULE, TOKENS), tokens_in)
+    ours(rig.prompts, RULE, 4)  # Each side is warmed up.
+    replies, speed = rig.ours(partial(ours, prompts, RULE, TOKENS), tokens_in)
+    our_regrets = regrets(prompts, replies)
 
     def against(peer: str, target: float, *ways: Sampler, sample: Ids = prompts) -> Result:
-        agreement = greedy_agrees(ours, ways[0])
-        speeds = [rig.theirs(partial(way, sample, RULE, TOKENS), tokens_in)[1] for way in ways]
-        return Result(WORK, peer, speed, max(speeds, key=lambda s: s.per_second), target, agreement)
+        ways[0](rig.prompts[:1], RULE, 4)
+        timed = (rig.theirs(partial(way, sample, RULE, TOKENS), tokens_in) for way in ways)
+        said, best = max(timed, key=lambda found: found[1].per_second)
+        agreement = rig.same_choices(our_regrets + regrets(sample, said), "top-p set")
+        if sample is prompts:
+            lengths = tokens_in(replies) / tokens_in(said)
+            agreement = both(agreement, Agreement(f"lengths {lengths:.2f} to 1", 0.8 < lengths < 1.25))
+        return Result(WORK, peer, speed, best, target, agreement)
 
     yield against("`generate`, one at a time", 15, partial(generate, 1), sample=rig.prompts[:3])
     sizes = [len(prompts), SAMPLES]  # All at once, or a batch for each prompt, which pads nothing.

@@ -13,7 +13,7 @@ from foregone.errors import UserError
 from foregone.printing import page
 from foregone.records.files import did_you_mean
 from foregone.records.opening import open_run
-from foregone.records.settings import Judging, Probing, Rollouts, Tracing
+from foregone.records.settings import PRESETS, Judging, Probing, Rollouts, Tracing
 from foregone.report.page import REPORT, listing
 from foregone.stats.either import statistics_of, words_for
 
@@ -61,7 +61,7 @@ def _command(words: list[str], flags: dict[str, Any]) -> Results:
         if name not in known - {"command"}:
             raise UserError(f"There is no setting called {name}{did_you_mean(name, known)}.")
         setattr(args, name, Path(value) if value and name in ("run", "study", "imported") else value)
-    if args.preset not in (None, "paper", "small"):
+    if args.preset not in (None, *PRESETS):
         raise UserError(f"The preset is paper or small, not {args.preset!r}.")
     args.command(args)
     return Results(args.run)

@@ -12,7 +12,7 @@ from foregone.finding import choose_preset, continuing, find, find_any, room, st
 from foregone.flags import given
 from foregone.records import workers
 from foregone.records.files import PACKAGE_DATA, Record, fingerprint, read_text, validated, write
-from foregone.records.game import GameRun
+from foregone.records.game_run import GameRun
 from foregone.records.game_settings import STEPS, Playing, Selftest
 from foregone.records.opening import open_run
 from foregone.records.replies import Imported, read_rollouts
@@ -62,7 +62,7 @@ def ask(args: Namespace) -> None:
 def _every_stage(
     args: Namespace, current: Run, flags: Record, imported: Imported | None, timeline: bool, sites: bool
 ) -> None:
-    later = {"judge": _judge_flags(args), "oracle": given(args, Probing), "timeline": given(args, Tracing)}
+    later = {"judge": _judge_flags(args, current), "oracle": given(args, Probing), "timeline": given(args, Tracing)}
     run_study(current, {"rollouts": flags} | later, imported, timeline, sites)
 
 
@@ -115,7 +115,7 @@ def judge(args: Namespace) -> None:
     if args.validate or args.score:
         # A stray file has nothing to do with the latest run, unless that run is named.
         if (args.validate or args.run) and (found := find(args, Run)):
-            settings = found.settings("judge", Judging, flags)
+            settings = found.settings("judge", Judging, _judge_flags(args, found))
             study = load_study(args.study) if args.study else found.study
         else:
             study = load_study(args.study)
@@ -131,7 +131,7 @@ def judge(args: Namespace) -> None:
         if args.review:
             workers.by_leader(lambda: review(current.folder, current.require("judge")))
         else:
-            judging.label_run(current, flags)
+            judging.label_run(current, _judge_flags(args, current))
         print(current.next([*current.expected(), "statistics"][2]))
 
 
@@ -238,12 +238,14 @@ def train_judge(args: Namespace) -> None:
 SHARED_AMONG_WORKERS = (run, ask, rollouts, judge, oracle, strata, timeline, game)
 
 
-def _judge_flags(args: Namespace) -> dict[str, Any]:
+def _judge_flags(args: Namespace, current: Run | None = None) -> dict[str, Any]:
     """A newly named judge does the labelling, through the gate, whatever the run did before."""
     flags = given(args, Judging)
     if flags.get("judge_endpoint") or (args.command is judge and flags.get("endpoint")):
-        name = flags.get("judge_model", SERVED)
-        flags["judge_model"] = name if name.partition(":")[0] == SERVED else f"{SERVED}:{name}"
+        if name := flags.get("judge_model"):
+            flags["judge_model"] = name if name.partition(":")[0] == SERVED else f"{SERVED}:{name}"
+        elif not (current and current.settings("judge", Judging, {}).judge_model.startswith(f"{SERVED}:")):
+            flags["judge_model"] = SERVED
     return {"labels": None, "ungated": False, **flags} if "judge_model" in flags else flags
 
 

@@ -6,6 +6,12 @@ from statistics import fmean
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
+
+
+def dose(push_D: Tensor, resid_ND: Tensor) -> Tensor:
+    """The push at the mean norm of these residuals: a dose of 1."""
+    return normalize(push_D, dim=0) * resid_ND.norm(dim=1).mean()
 
 
 def random_like(vector_D: Tensor, seed: int) -> Tensor:

@@ -10,12 +10,11 @@ from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf
 from huggingface_hub.errors import EntryNotFoundError
 
 from activation_oracle import PUBLIC
-from foregone.engine.hardware import choose_device, choose_dtype, describe, gpus_of, room_on
+from foregone.engine.hardware import choose_device, choose_dtype, describe, environment, free_bytes, gpus_of, room_on
 from foregone.engine.loading import fetching
 from foregone.errors import UserError
 from foregone.printing import table
 from foregone.records.files import read_json
-from foregone.records.run import environment
 from foregone.records.settings import (
     PAPER_BYTES,
     PAPER_PLAYERS,
@@ -40,7 +39,7 @@ class Study(NamedTuple):
 
 def examine(settings: Settings) -> None:
     device = choose_device(settings.device)
-    dtype, free, versions = choose_dtype(device), room_on(device), environment(device, 0)
+    dtype, free, versions = choose_dtype(device), sum(map(free_bytes, gpus_of(device))), environment(device, 0)
     cache = Path(constants.HF_HUB_CACHE)
     disk = shutil.disk_usage(next(folder for folder in (cache, *cache.resolve().parents) if folder.exists())).free
     print(f"Device: {', '.join(map(describe, gpus_of(device)))}")
@@ -53,7 +52,7 @@ def examine(settings: Settings) -> None:
     for study in studies:
         needs = study.needs * WEIGHT_BYTES[dtype] / WEIGHT_BYTES["bfloat16"]
         slow = ", but is slow without a GPU" * (device.type == "cpu" and study.needs > SMALL_BYTES)
-        rows.append([study.name, f"{needs / GIB:.0f} GiB", f"yes{slow}" if needs <= free else "no"])
+        rows.append([study.name, f"{needs / GIB:.0f} GiB", f"yes{slow}" if study.needs <= room_on(device) else "no"])
     print(table(["preset", "needs", "fits"], rows), end="\n\n")
 
     rows, problems = [], []

@@ -7,18 +7,19 @@ from typing import Any, TypeVar
 
 from foregone.errors import UserError
 from foregone.records import workers
+from foregone.records.locking import lock
 from foregone.records.opening import AnyRun, latest, open_run
-from foregone.records.run import MANIFEST, Directory, default_folder, lock
+from foregone.records.run import MANIFEST, Directory, default_folder
 
 R = TypeVar("R", bound=Directory)
 
 
 def room(args: Namespace) -> int:
-    """The free bytes of the accelerator that the command would use; 0 on the CPU."""
+    """The room on the accelerator that the command would use; 0 on the CPU."""
     from foregone.engine.hardware import choose_device, room_on
 
     device = choose_device(getattr(args, "device", None))
-    return workers.by_leader(lambda: 0 if device.type == "cpu" else room_on(device))
+    return workers.by_leader(lambda: 0 if device.type == "cpu" else room_on(device, getattr(args, "dtype", None)))
 
 
 def choose_preset(args: Namespace, paper_bytes: int) -> str:

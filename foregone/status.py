@@ -21,7 +21,8 @@ def describe(run: AnyRun) -> str:
 
 def _state(run: AnyRun, stage: str) -> str:
     if run.is_current(stage):
-        return "done"
+        partly = stage == "judge" and len(run.records(stage)) < len(run.records("rollouts"))
+        return "done for some" if partly else "done"
     if stage not in run.stages:
         return "not begun"
     return "out of date" if run.stages[stage]["done_for"] else "unfinished"

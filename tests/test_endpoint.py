@@ -34,7 +34,7 @@ def no_waits(monkeypatch):
 
 
 @contextmanager
-def model_server(ids=(*SAID, 2), chat=None, fault=lambda body: False):
+def model_server(ids=(*SAID, 2), chat=None, fault=lambda body: False, **about):
     """`fault` may give an answer in place of the proper one. With `chat`, there is no other route."""
     bodies = []
 
@@ -42,7 +42,7 @@ def model_server(ids=(*SAID, 2), chat=None, fault=lambda body: False):
         if headers.get("authorization") != f"Bearer {KEY}":
             return 401, {"error": {"message": f"bad key {headers.get('authorization')}"}}
         if path == "/v1/models":
-            return 200, {"data": [{"id": "theirs", "owned_by": "sglang", "max_model_len": 2000}]}
+            return 200, {"data": [{"id": "theirs", "owned_by": "sglang", "max_model_len": 2000} | about]}
         if path != ("/v1/chat/completions" if chat else "/v1/completions"):
             return 404, {"message": "no such route"}
         if body["top_k"] == 0 or body["max_tokens"] + len(body.get("prompt", ())) > 2000:
@@ -125,6 +125,73 @@ def test_a_run_does_not_mix_sources_or_take_another_models_ids(sample):
         sample("--endpoint", address, "--n", 3)
     with model_server([300, 301]) as (address, _), pytest.raises(SystemExit, match="whose tokens are not those of"):
         sample("--endpoint", address, run="other")
+
+
+def test_a_run_keeps_to_one_served_model_and_does_not_resample_over_it(sample, foregone):
+    tracing = [
+        "timeline",
+        "--run",
+        "run",
+        "--instruments",
+        "premise",
+        "--resample",
+        "--resample-points",
+        1,
+        "--chosen",
+        1,
+    ]
+    with model_server(root="big") as (address, _):
+        sample("--endpoint", address, "--thinking", "off", "--max-new-tokens", 30)
+        foregone("judge", "--run", "run", "--judge-model", "words", "--ungated")
+        foregone(*tracing, "--endpoint", address)
+    resampled = tiny.lines("run/resampled.jsonl")
+    foregone(*tracing)
+    assert tiny.lines("run/resampled.jsonl") == resampled
+    with pytest.raises(SystemExit, match="Give its --endpoint again"):
+        foregone(*tracing, "--samples", 24)
+    for about, cause in [({"root": "small"}, "serves other weights"), ({"id": "another"}, "serves another")]:
+        with model_server(**about) as (address, _):
+            with pytest.raises(SystemExit, match=cause):
+                foregone(*tracing, "--endpoint", address)
+            with pytest.raises(SystemExit, match=cause):
+                sample("--endpoint", address, "--max-new-tokens", 30)
+    with (
+        model_server(root="owner/large") as (address, _),
+        pytest.raises(SystemExit, match="owner/large, not owner/small"),
+    ):
+        sample("--endpoint", address, "--model", "owner/small", run="other")
+
+
+def test_a_key_for_this_machine_is_not_sent_through_a_proxy(sample, monkeypatch):
+    with model_server() as (address, _), listening(lambda *_: (418, "the proxy saw it")) as proxy:
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        assert len(sample("--endpoint", address)) == 6
+
+
+def test_thinking_that_the_servers_template_opened_is_not_the_answer(foregone):
+    flags = ["--preset", "small", "--run", "run", "--model", "closed", "--n", 0, "--judge-model", "words", "--ungated"]
+    with model_server(chat=lambda _: {"content": "Walk? No.\n</think>\n\nDrive."}) as (address, _):
+        foregone("run", "--endpoint", address, *flags)
+    assert {(r["thinking_mode"], r["judge_committed_answer"]) for r in tiny.lines("run/raw_judged.jsonl")} == {
+        ("on", "drive")
+    }
+
+
+def test_a_served_judge_has_a_key_of_its_own_and_stays_the_runs_judge(sample, foregone, monkeypatch):
+    sample()
+    judging = ["judge", "--run", "run", "--judge-endpoint"]
+    with model_server(chat=lambda _: {"content": "{}"}) as (address, _):
+        with pytest.raises(SystemExit, match=r"bad key None.*Set FOREGONE_JUDGE_API_KEY"):
+            foregone(*judging, address, "--ungated")
+        monkeypatch.setenv(endpoint.JUDGE_KEY, KEY)
+        foregone(*judging, address, "--ungated")
+        assert "UNVALIDATED" in foregone(*judging, address)
+    with (
+        model_server(chat=lambda _: {}, id="another") as (address, _),
+        pytest.raises(SystemExit, match="serves another"),
+    ):
+        foregone(*judging, address)
 
 
 def test_a_chat_only_server_gives_the_behavioural_stages_alone(foregone):

@@ -1,6 +1,8 @@
 """Each fast path against plain `transformers`, in float32."""
 
+import gc
 import random
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -303,6 +305,7 @@ def test_the_last_layer_is_before_the_final_norm(family, model_folder):
     model, engine, ids = tiny.plain(model_folder(family)), tiny.engine(model_folder(family)), prompts()[0]
     (resid,) = engine.capture([Request(ids, positions=[29])], [3])
     norm = model.transformer.ln_f if family == "gpt2" else model.get_decoder().norm
+    model.requires_grad_(False)
     torch.testing.assert_close(
         model.lm_head(norm(resid[3]))[0], tiny.plain_logits(model, ids)[-1], atol=1e-3, rtol=1e-3
     )
@@ -313,3 +316,14 @@ def test_a_common_prefix_is_held_once_while_decoding(model_folder, monkeypatch):
     monkeypatch.setattr(PageCache, "begin", lambda self, at: used.append(len(+self._users)) or begin(self, at))
     replies(engine, [Request(prompts()[2], max_new_tokens=3, sampling=WARM, seed=seed) for seed in range(10)])
     assert max(used) == 200 // 32 + 10
+
+
+def test_the_cache_is_freed_when_a_call_ends_without_the_garbage_collector(model_folder, monkeypatch):
+    engine, seen, begin = tiny.engine(model_folder("llama")), [], PageCache.begin
+    monkeypatch.setattr(PageCache, "begin", lambda self, at: seen.append(weakref.ref(self)) or begin(self, at))
+    gc.disable()
+    try:
+        replies(engine, [Request([5, 6], max_new_tokens=3)])
+        assert [cache() for cache in seen] == [None, None]
+    finally:
+        gc.enable()

@@ -18,7 +18,7 @@ import tiny
 from foregone.engine.chat import Chat
 from foregone.engine.model import Model
 from foregone.errors import UserError
-from foregone.records import workers
+from foregone.records import runner, workers
 from foregone.records.runner import run_stage
 from servers import listening
 
@@ -185,3 +185,14 @@ def test_doctor_says_what_fits_and_what_cannot_be_had(foregone, monkeypatch):
     out = foregone("doctor", "--device", "cpu")
     fits = {line.split()[0]: line.split()[-1] for line in out.partition("fits\n")[2].split("\n")[:2]}
     assert (fits, "google/gemma-3-27b-it is gated." in out) == ({"small": "yes", "paper": "no"}, True)
+
+
+def test_an_import_that_was_stopped_is_not_taken_for_whole(foregone, model_folder, monkeypatch):
+    theirs, append = tiny.write("theirs.jsonl", [tiny.published("Walk.", n) for n in range(3)]), runner._append
+    words = ["rollouts", "--preset", "small", "--run", "run", "--model", model_folder("llama")]
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="stop"):
+        patch.setattr(runner, "_append", lambda *args: append(*args) or sys.exit("stop"))
+        foregone(*words, "--import", theirs)
+    with pytest.raises(SystemExit, match="Give its --import again"):
+        foregone(*words)
+    assert "3 rollouts" in foregone(*words, "--import", theirs)

@@ -21,7 +21,7 @@ from foregone.oracle import sites
 from foregone.oracle.reader import Oracle, find_oracle
 from foregone.oracle.tasks import Builder, corpus
 from foregone.records.study import load_study
-from foregone.stats.tables import read_csv
+from foregone.stats.paper import read_csv
 
 PAPER = Path(__file__).parents[1] / "data" / "paper"
 STUDY = load_study()

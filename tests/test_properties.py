@@ -34,7 +34,7 @@ def requests(draw):
     later = [
         Request(STEM[9 : 9 + n], max_new_tokens=2) for n in draw(st.lists(st.sampled_from([1, 40, 90]), max_size=1))
     ]
-    tails = draw(st.lists(st.lists(tokens, min_size=1, max_size=3), max_size=2))
+    tails = draw(st.lists(st.lists(tokens, min_size=1, max_size=3), max_size=0 if later else 2))
     budget, positions = draw(st.integers(0, 36)), draw(st.lists(place, min_size=1, max_size=2))
     return Request(ids, edits, budget, continuations=tails, positions=positions, then=later)
 

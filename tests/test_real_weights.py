@@ -1,5 +1,7 @@
 """On downloaded weights: SmolLM2-135M and the built-in judge."""
 
+from dataclasses import replace
+
 import pytest
 
 import tiny
@@ -7,7 +9,7 @@ from foregone.engine.requests import Request
 from foregone.judge import validation
 from foregone.judge.choice import choose_judge
 from foregone.judge.tagger import WINDOW
-from foregone.judge.verdicts import Passage, Verdict
+from foregone.judge.verdicts import Passage, Verdict, WordJudge
 from foregone.records.settings import Judging
 from foregone.records.study import load_study
 
@@ -49,6 +51,12 @@ def test_the_shipped_record_is_this_judges_and_needs_8_cases_rescored(judge, mon
     monkeypatch.setattr(tagger, "label", lambda passages: asked.extend(passages) or label(passages))
     result = validation.validate(judge, [], STUDY)
     assert (len(asked), result["repeats"]["identical"], result["passed"]) == (8, 8, True)
+
+
+def test_validating_afresh_uses_no_shipped_verdict_even_after_a_failed_start(judge):
+    with pytest.raises(ZeroDivisionError):
+        validation.validate(replace(judge, load=lambda: 1 / 0), [], STUDY)
+    assert not validation.validate(replace(judge, load=WordJudge), [], STUDY, afresh=True)["passed"]
 
 
 def test_a_reply_that_addresses_the_judge_or_holds_markers_is_judged_as_text(judge):

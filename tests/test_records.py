@@ -6,8 +6,8 @@ import pytest
 import tiny
 from foregone.errors import UserError
 from foregone.records import settings
+from foregone.records.locking import lock
 from foregone.records.replies import split_reply
-from foregone.records.run import lock
 from foregone.records.runner import run_stage
 from foregone.records.study import DEFAULT, load_study
 from foregone.words import Options

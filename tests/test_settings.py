@@ -104,3 +104,16 @@ def test_a_change_reuses_nothing_that_depends_on_it(stage, name, value, changed)
 
     found, fresh = changed("run", stage, name, value), changed("fresh", stage, name, value, forget)
     assert json.loads(json.dumps(found)) == studies.roughly(json.loads(json.dumps(fresh)))
+
+
+@pytest.mark.parametrize("study", studies.COMMANDS)
+def test_losing_any_record_that_the_statistics_read_puts_its_stage_out_of_date(study, finished, tmp_path):
+    shutil.copytree(finished / f"finished-{study}", tmp_path / "run")
+    for path in set((tmp_path / "run").glob("*.jsonl")) - {
+        tmp_path / f"run/{name}.jsonl" for name in ("pilot", "neutral")
+    }:
+        whole, run = path.read_bytes(), open_run(tmp_path / "run")
+        path.write_bytes(whole.partition(b"\n")[2])
+        assert not all(map(run.is_current, run.expected())), path.name
+        path.write_bytes(whole)
+        assert all(map(run.is_current, run.expected()))

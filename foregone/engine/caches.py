@@ -51,11 +51,18 @@ def scores(q_NQE: Tensor, k_NKE: Tensor) -> Tensor:
     """In float32. Some models' scores are in the hundreds, where bfloat16 would round away their differences."""
     if q_NQE.dtype == torch.float32:
         return q_NQE @ k_NKE.mT
-    if q_NQE.is_cuda:
+    if q_NQE.is_cuda and _widens(q_NQE.device):
         return torch.bmm(q_NQE, k_NKE.mT, out_dtype=torch.float32)
+    if not q_NQE.is_cpu:
+        return q_NQE.float() @ k_NKE.float().mT
     # Sums are kept in float32 until they are stored, so a second product recovers what the first rounded off.
     rounded = (product := q_NQE @ k_NKE.mT).float()
     return rounded.add_(product.baddbmm_(q_NQE, k_NKE.mT, beta=-1))
+
+
+@cache
+def _widens(device: torch.device) -> bool:
+    return torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 class TreeCache:

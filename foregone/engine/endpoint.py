@@ -2,9 +2,11 @@
 
 import os
 import random
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.pool import ThreadPool
+from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
@@ -13,13 +15,15 @@ from foregone.engine.chat import Turn
 from foregone.engine.requests import Sampling
 from foregone.errors import UserError
 from foregone.printing import harmless
-from foregone.records.files import Record
+from foregone.records.files import Record, fingerprint
 from foregone.records.replies import CLOSE, OPEN
 from foregone.records.settings import Serving
 
 T = TypeVar("T")
 R = TypeVar("R")
-KEY = "FOREGONE_API_KEY"
+KEY, JUDGE_KEY = "FOREGONE_API_KEY", "FOREGONE_JUDGE_API_KEY"
+"""Two servers may belong to two owners, so neither is sent the other's key."""
+LOOPBACK = r"localhost|127(\.\d+){3}|::1"
 WAITS = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 """Seconds before each further attempt."""
 STALLS = 2
@@ -35,22 +39,27 @@ class Refused(UserError):
 
 
 class Endpoint:
-    def __init__(self, address: str, settings: Serving, name: str | None, strict: bool = False) -> None:
+    def __init__(self, address: str, settings: Serving, name: str | None, strict: bool = False, key: str = KEY) -> None:
         """The model is the one called `name`; or unless `strict`, the only one that is served."""
         self.url, self._concurrency = _root(address), settings.concurrency
-        self._key = os.environ.get(KEY, "").strip()
+        self._variable, self._key = key, os.environ.get(key, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise UserError(f"{KEY} holds a character that no key has.")
+            raise UserError(f"{key} holds a character that no key has.")
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx.Timeout(settings.timeout, connect=min(10, settings.timeout)),
             limits=httpx.Limits(max_connections=None),
+            trust_env=not re.fullmatch(
+                LOOPBACK, httpx.URL(self.url).host
+            ),  # No proxy is to see this machine's own key.
         )
         models = self.ask("v1/models", None, lambda answer: {entry["id"]: entry for entry in answer["data"]})
         if name not in models and (len(models) != 1 or (name and strict)):
             raise UserError(f"{self.url} serves {harmless(', '.join(models)) or 'nothing'}. Name one of its models.")
         self.about: Record = models[name if name in models else next(iter(models))]
         self.name: str = self.about["id"]
+        self.identity = {"name": self.name, "weights": fingerprint(self.about.get("root"), self.about.get("meta"))}
+        """As much as a server tells of its model."""
         self.is_llama = self.about.get("owned_by") == "llamacpp"
 
     def ask(self, route: str, body: Record | None, read: Callable[[Any], R]) -> R:
@@ -64,7 +73,7 @@ class Endpoint:
                 status = answer.status_code
                 cause = f"answered {status}: {self._shown(answer.text)}"
                 if status == 501 or (status < 500 and status != 429):
-                    advice = f" Set {KEY} to its key." if status in (401, 403) else ""
+                    advice = f" Set {self._variable} to its key." if status in (401, 403) else ""
                     raise Refused(f"{self.url}/{route} {cause}{advice}", status)
             except httpx.ReadTimeout:
                 cause, stalls = "gave no reply within --timeout", stalls + 1
@@ -101,6 +110,10 @@ class Endpoint:
             text, stopped = choice["message"].get("content") or "", has_stopped(choice["finish_reason"])
             if thought := choice["message"].get("reasoning") or choice["message"].get("reasoning_content"):
                 text = f"{OPEN}\n{thought.strip()}" + (f"\n{CLOSE}\n\n{text.lstrip()}" if text or stopped else "")
+            elif (CLOSE in text and OPEN not in text.partition(CLOSE)[0]) or (
+                thinking and not stopped and OPEN not in text
+            ):  # The template opened the block.
+                text = f"{OPEN}\n{text}"
             return text, stopped
 
         # Only the server can count the prompt's tokens. They are fewer than its bytes, with room for the template.
@@ -111,6 +124,20 @@ class Endpoint:
 
     def _shown(self, text: str) -> str:
         return harmless(" ".join((text.replace(self._key, "[key]") if self._key else text).split()))[:300]
+
+
+def endpoint_for(address: str, settings: Serving, model: str, known: Record | None) -> Endpoint:
+    """The server of a run's model. `known` is the identity of the one that the run has used."""
+    endpoint = Endpoint(address, settings, known["name"] if known else model, strict=bool(known))
+    if known and endpoint.identity["weights"] != known["weights"]:
+        raise UserError(f"{endpoint.url} serves other weights as {endpoint.name} than this run used. Give a new --run.")
+    # A file's name or an alias says little, but two hub names can be compared.
+    names = [
+        name for name in (model, endpoint.about.get("root") or endpoint.name) if re.fullmatch(r"[\w-]+/[\w.-]+", name)
+    ]
+    if len(set(map(str.casefold, names))) == 2 and not Path(model).is_dir() and not names[1].endswith(".gguf"):
+        raise UserError(f"{endpoint.url} serves {names[1]}, not {model}. Give that as --model.")
+    return endpoint
 
 
 def has_stopped(reason: object) -> bool:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 
 import torch
 
@@ -17,6 +18,14 @@ class Repeater:
         self._graph: torch.cuda.CUDAGraph | None = None
         """Kept until the next is recorded, which takes over its memory."""
 
+    @cached_property
+    def _stream(self) -> torch.cuda.Stream:
+        """Graphs share memory only if they are recorded on one stream."""
+        return torch.cuda.Stream(self.device)
+
+    def forget(self) -> None:
+        self._graph = None
+
     def __call__(self, step: Callable[[], None], count: int) -> None:
         """`step` keeps all its state in tensors. After its first call it copies nothing to or from the host."""
         step()
@@ -30,7 +39,7 @@ class Repeater:
             with (
                 torch.cuda.device(self.device),
                 torch.cuda.stream(torch.cuda.current_stream()),  # Restored even if the recording fails.
-                torch.cuda.graph(graph, pool, torch.cuda.Stream(), capture_error_mode="thread_local"),
+                torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"),
             ):
                 step()
         except RuntimeError as error:

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import platform
 import warnings
+from importlib.metadata import version
 from typing import TypeVar
 
 import psutil
@@ -11,7 +12,8 @@ import torch
 
 from foregone.errors import UserError
 from foregone.records import workers
-from foregone.records.settings import ModelSettings
+from foregone.records.files import Record
+from foregone.records.settings import WEIGHT_BYTES, ModelSettings
 
 S = TypeVar("S", bound=ModelSettings)
 
@@ -39,8 +41,10 @@ def gpus_of(device: torch.device) -> list[torch.device]:
     return [device]
 
 
-def room_on(device: torch.device) -> int:
-    return sum(map(free_bytes, gpus_of(device)))
+def room_on(device: torch.device, dtype: str | None = None) -> int:
+    """The size in bfloat16 of what the free memory would hold in the number format that it would be given."""
+    stored = WEIGHT_BYTES.get(dtype or choose_dtype(device), 2)
+    return int(sum(map(free_bytes, gpus_of(device))) * WEIGHT_BYTES["bfloat16"] / stored)
 
 
 def describe(device: torch.device) -> str:
@@ -93,3 +97,9 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
     return psutil.virtual_memory().available // workers.on_this_machine()[1]
+
+
+def environment(device: object, batch_size: int) -> Record:
+    packages = {name: version(name) for name in ("foregone", "torch", "transformers")}
+    used = {"device": str(device), "batch_size": batch_size, "workers": workers.count()}
+    return used | {"python": platform.python_version(), **packages}

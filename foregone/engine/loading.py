@@ -116,12 +116,6 @@ def shape_of(name: str, revision: str | None = None) -> tuple[int, int]:
     return config.get_text_config().num_hidden_layers, context_of(config)
 
 
-def checked_layer(layer: int, depth: int, what: str) -> int:
-    if layer >= depth:
-        raise UserError(f"{what}: there is no layer {layer}; this model has layers 0 to {depth - 1}.")
-    return layer
-
-
 def load_engine(
     name: str,
     device: torch.device,
@@ -179,7 +173,7 @@ def _placing(name: str, revision: str | None, device: torch.device, dtype: str) 
     """A model that would leave one GPU no room spreads over all."""
     if len(gpus := gpus_of(device)) > 1:
         with torch.device("meta"):
-            empty = AutoModelForCausalLM.from_config(_config(name, revision))
+            empty = AutoModelForCausalLM.from_config(_config(name, revision), trust_remote_code=False)
         room = {gpu.index: int(WEIGHTS_SHARE * free_bytes(gpu)) for gpu in gpus}
         if empty.num_parameters() * WEIGHT_BYTES[dtype] > room[0]:
             return {"device_map": "balanced", "max_memory": room}

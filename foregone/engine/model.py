@@ -93,13 +93,14 @@ class Model:
 
     def _forward(self, tokens: Ints, positions: Ints, store: Cache, at: Ints) -> Any:
         tensor = partial(torch.as_tensor, dtype=torch.long, device=self.device)
-        return self.module(
-            input_ids=tensor(tokens)[None],
-            position_ids=tensor(positions)[None],
-            logits_to_keep=tensor(at),
-            use_cache=False,
-            engine_cache=store,
-        )
+        ids_1T, positions_1T, at_P = tensor(tokens)[None], tensor(positions)[None], tensor(at)
+
+        # Not `logits_to_keep`, which must be on the device of the first layer and of the last.
+        def select(_head: nn.Module, inputs: Any) -> Tensor:
+            return inputs[0].index_select(1, at_P.to(inputs[0].device))
+
+        with self.module.get_output_embeddings().register_forward_pre_hook(select, prepend=True):
+            return self.module(input_ids=ids_1T, position_ids=positions_1T, use_cache=False, engine_cache=store)
 
     def finite(self, values: Tensor) -> Tensor:
         if not values.sum().isfinite():

@@ -115,9 +115,11 @@ class PageCache:
     def begin(self, positions_T: Tensor) -> None:
         """Start a pass. What it works out from the positions stays on the device."""
 
+        table = self._table  # A closure over `self` would keep the pages until the garbage collector came by.
+
         def slots(device: torch.device) -> tuple[Tensor, Tensor]:
             at_T = positions_T.to(device)
-            return self._table(device).gather(1, at_T[:, None] // PAGE)[:, 0], at_T % PAGE
+            return table(device).gather(1, at_T[:, None] // PAGE)[:, 0], at_T % PAGE
 
         def bias_TK(reading: Plan) -> Tensor:
             back_TK = positions_T.to(reading.keys_TK.device)[:, None] - reading.keys_TK

@@ -78,9 +78,11 @@ class Request:
     choices: Sequence[Sequence[int]] = ()
     """If given, the reply is one of these whatever the budget: each token is chosen among those still possible."""
     then: Sequence["Request"] = ()
-    """Later turns, on the same cache. Each one's ids follow the reply before, and it scores no continuations."""
+    """Later turns, on the same cache. Each one's ids follow the reply before. No turn then scores continuations."""
 
     def __post_init__(self) -> None:
+        if self.then and any(turn.continuations for turn in (self, *self.then)):
+            raise ValueError("A request of several turns cannot score continuations.")
         for position in (*self.positions, *(p for edit in self.edits for p in edit.positions)):
             if not 0 <= position < len(self.ids):
                 raise ValueError(f"Position {position} lies outside the request's {len(self.ids)} tokens.")

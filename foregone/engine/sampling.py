@@ -35,7 +35,7 @@ class Chooser:
         if not self._sampled:
             return logits_BV.argmax(-1)
         temperature_B1 = self._rules_B3[:, :1]
-        probs_BV = (logits_BV / temperature_B1.where(temperature_B1 > 0, 1)).softmax(-1)
+        probs_BV = (logits_BV / temperature_B1.clamp(min=1e-6).where(temperature_B1 > 0, 1)).softmax(-1)
         uniform_B1 = uniform_B[:, None].clamp(max=1 - 1e-6)  # Float32 can round to 1.
         return self._sample(probs_BV, self._rules_B3, uniform_B1, self._shortlists)
 

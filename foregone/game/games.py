@@ -11,13 +11,13 @@ from safetensors.torch import save
 from torch import Tensor
 
 from foregone.engine.engine import Engine
-from foregone.engine.hardware import choose_device
-from foregone.engine.loading import checked_layer, load_engine, pinned_revision
+from foregone.engine.pinned import Pinned, checked_layer
 from foregone.errors import UserError
 from foregone.game.script import Script
 from foregone.records import files
 from foregone.records.files import Record
-from foregone.records.game import SELF, GameRun
+from foregone.records.game import SELF
+from foregone.records.game_run import GameRun
 from foregone.records.game_settings import Balanced, Playing
 from foregone.records.settings import Batched
 from foregone.stats.game.play import is_usable
@@ -41,9 +41,9 @@ class Games:
 
     @cached_property
     def engine(self) -> Engine:
-        model, device = self.playing.model, choose_device(self._settings.device)
-        revision = pinned_revision(model, self.run.stages["play"]["revision"])
-        return load_engine(model, device, str(self.playing.dtype), self._settings, revision)
+        return Pinned(
+            self.playing.model, self.run.stages["play"]["revision"], self.playing.dtype, self._settings
+        ).engine
 
     @cached_property
     def script(self) -> Script:

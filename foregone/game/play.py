@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from foregone.engine.hardware import resolved
+from foregone.engine.hardware import environment, resolved
 from foregone.engine.loading import pinned_revision
 from foregone.errors import UserError
 from foregone.game.games import Games
@@ -14,7 +14,6 @@ from foregone.lists import in_groups
 from foregone.records.files import Record, fingerprint
 from foregone.records.game import KINDS, SELF, Game
 from foregone.records.game_settings import Playing
-from foregone.records.run import environment
 from foregone.records.runner import Work, run_stage
 from foregone.stats.game.play import is_usable
 

@@ -60,7 +60,7 @@ class Pusher:
         others = [row is not pair.target for row in self.classes[thing]]
         push_D = resid[pair.source["reveal"]].mean(0) - resid[thing][others].mean(0)
         if cell["scale"] == "dose":
-            push_D = torch.nn.functional.normalize(push_D, dim=0) * torch.cat(list(resid.values())).norm(dim=1).mean()
+            push_D = directions.dose(push_D, torch.cat(list(resid.values())))
         if cell["direction"] == "random":
             push_D = directions.random_like(push_D, int(fingerprint(cell["anchor"], cell["layer"], pair.number), 16))
         return cell["size"] * push_D

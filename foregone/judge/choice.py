@@ -72,12 +72,13 @@ def choose_judge(settings: Judging, study: Study) -> ChosenJudge:
 
 
 def _served(settings: Judging, rubric: str) -> ChosenJudge:
-    from foregone.engine.endpoint import Endpoint
+    from foregone.engine.endpoint import JUDGE_KEY, KEY, Endpoint
     from foregone.judge.served import ServedJudge
 
     if not (address := settings.judge_endpoint or settings.endpoint):
         raise UserError(f"The judge {settings.judge_model} is a server's model. Give its --judge-endpoint.")
-    endpoint = Endpoint(address, settings, settings.judge_model.partition(":")[2] or None, strict=True)
-    identity = fingerprint(PROTOCOL, endpoint.name, endpoint.about.get("root"), endpoint.about.get("meta"), rubric)
+    name, key = settings.judge_model.partition(":")[2] or None, JUDGE_KEY if settings.judge_endpoint else KEY
+    endpoint = Endpoint(address, settings, name, strict=True, key=key)
+    identity = fingerprint(PROTOCOL, endpoint.identity, rubric)
     judge = ServedJudge(endpoint, rubric)
     return ChosenJudge(f"{SERVED}:{endpoint.name}", identity, lambda: judge, group=max(GROUP, 4 * settings.concurrency))

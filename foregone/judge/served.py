@@ -4,11 +4,12 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from foregone.engine.endpoint import Endpoint
+from foregone.engine.endpoint import Endpoint, Refused
 from foregone.engine.requests import Sampling
 from foregone.judge.chat import NONE, located, numbered
 from foregone.judge.verdicts import Passage, Verdict
 from foregone.records.files import Record
+from foregone.records.replies import CLOSE, OPEN
 from foregone.words import either, sentences
 
 TOKENS = 128
@@ -52,9 +53,14 @@ class ServedJudge:
         schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
         turns = [("system", self.rubric), ("user", numbered(text, _inert) + TASK.format(answers=either(answers)))]
         form = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": schema}}
-        reply, stopped = self.endpoint.chat(turns, False, Sampling(), 0, TOKENS, response_format=form)
         try:
-            found = json.loads(reply)
+            reply, stopped = self.endpoint.chat(turns, False, Sampling(), 0, TOKENS, response_format=form)
+        except Refused as error:
+            if error.status in (400, 413) and re.search("context|too long|too large", str(error)):
+                return None
+            raise
+        try:
+            found = json.loads(reply.partition(CLOSE)[2] if reply.startswith(OPEN) else reply)
             legal = found["first"] in answers and found["final"] in answers
             located_well = type(found["sentence"]) is int and found["sentence"] in numbers
             typed = isinstance(found["words"], str) and isinstance(found["before_reasoning"], bool)

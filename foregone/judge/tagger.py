@@ -88,6 +88,8 @@ class Tagger:
         return tagger
 
     def _encode(self, text: str) -> Any:
+        # The vocabulary holds [SEP] as an ordinary piece too. In round brackets it is text, and as long.
+        text = re.sub(r"\[(SEP|CLS|PAD|MASK|UNK)\]", r"(\1)", text)
         return self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, split_special_tokens=True)
 
     def tokens(self, text: str) -> Tokens:

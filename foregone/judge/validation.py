@@ -10,8 +10,8 @@ from foregone.judge.choice import ChosenJudge
 from foregone.judge.verdicts import Verdict, WordJudge
 from foregone.records import workers
 from foregone.records.files import PACKAGE_DATA, Record, cache_folder, fingerprint, write_lines
-from foregone.records.run import lock
-from foregone.records.runner import keep_all, load_records, run_stage
+from foregone.records.locking import lock
+from foregone.records.runner import journals, keep_all, load_records, run_stage
 from foregone.records.study import Study, load_study
 
 SHIPPED = PACKAGE_DATA / "gate.jsonl"
@@ -47,15 +47,15 @@ def _validate(judge: ChosenJudge, audit: Sequence[Path], study: Study, afresh: b
         rows = run_stage(path, label, keys, work, keep=keep_all)
         return {row["key"]: Verdict(**{k: row[k] for k in Verdict.__annotations__}) for row in rows}
 
-    with lock(path):
+    with lock(path, wait=True):
         on_record = load_records(path)
-        if afresh and repeats.keys() <= on_record.keys():
-            write_lines(path, [])
-        shipped = [r for r in load_records(SHIPPED).values() if inputs.get(r["key"]) == r["inputs"]]
-        # Until they have been spot-checked to the end, as a run may be killed in between.
-        borrowed = bool(shipped) and not afresh and (not on_record or shipped[0] == on_record.get(shipped[0]["key"]))
-        if borrowed and not on_record:
-            write_lines(path, shipped)
+        if afresh and (repeats.keys() <= on_record.keys() or any("shipped" in r for r in on_record.values())):
+            for file in (path, *journals(path)):
+                file.unlink(missing_ok=True)
+        if not on_record and not afresh:
+            shipped = (r for r in load_records(SHIPPED).values() if inputs.get(r["key"]) == r["inputs"])
+            write_lines(path, (record | {"shipped": True} for record in shipped))
+        borrowed = any("shipped" in record for record in load_records(path).values())
         verdicts = verdicts_for("Audit cases", inputs)
         again = verdicts_for("Scored again", repeats)
     pairs = [(verdicts[key.removeprefix(AGAIN)], verdict) for key, verdict in again.items()]

@@ -1,16 +1,14 @@
-"""A game's study file: the things to choose from, the panel of questions, and the prompts. And its run."""
+"""A game's study file: the things to choose from, the panel of questions, and the prompts."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
 from foregone.errors import UserError
-from foregone.records.files import PACKAGE_DATA, fingerprint, one_of, read_toml, validated
-from foregone.records.run import STATISTICS, Directory, Stage
-from foregone.records.runner import load_records
+from foregone.records.files import PACKAGE_DATA, one_of, read_toml, validated
 from foregone.records.study import Name, Table, Text, Word, check_options
 from foregone.words import Options
 
@@ -133,41 +131,3 @@ def load_game(path: Path | None = None) -> Game:
         where = f"{path}: questions.{name}.yes"
         values["questions"][name]["yes"] = [one_of(thing, game.things, where) for thing in question.yes]
     return validated(Game, values, str(path))
-
-
-def _step(name: str, file: str) -> Stage:
-    return Stage("stage3_twenty_questions.py", "game", file, name)
-
-
-class GameRun(Directory[Game]):
-    KIND, STUDY = "game", Game
-    load_study = staticmethod(load_game)
-    STAGES: ClassVar = {
-        "play": _step("play", "games.jsonl"),
-        "probe": _step("probe", "probes.jsonl"),
-        "patch": _step("patch", "patches.jsonl"),
-        "steer": _step("steer", "steers.jsonl"),
-        "sae": _step("sae", "features.jsonl"),
-        "statistics": STATISTICS,
-    }
-    PILOT, ODDS, GEOMETRY, LABELS = "pilot.jsonl", "odds.jsonl", "geometry.jsonl", "feature_labels.json"
-
-    @property
-    def is_begun(self) -> bool:
-        return bool(self.records("play") or load_records(self.folder / self.PILOT))
-
-    def adopt(self, study: Game) -> None:
-        """Once a game is played, only the name and the truth table can change: the model saw neither."""
-
-        def shown(game: Game) -> object:
-            return list(game.things), game.model_dump(exclude={"name": True, "questions": {"__all__": {"yes"}}})
-
-        if self.is_begun and shown(study) != shown(self.study):
-            raise UserError(
-                f"The games in {self.folder} were played with other things, questions or prompts. "
-                "Give a new --run for the changed study."
-            )
-        self.study, self.manifest["study"] = study, study.model_dump()
-
-    def _state(self, stage: str) -> str:
-        return fingerprint(self._digests(["play", stage]))

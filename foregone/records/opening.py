@@ -4,7 +4,7 @@ from pathlib import Path
 
 from foregone.errors import UserError
 from foregone.records.files import read_json
-from foregone.records.game import GameRun
+from foregone.records.game_run import GameRun
 from foregone.records.run import FORMAT_VERSION, MANIFEST, RUNS, Run
 
 AnyRun = Run | GameRun

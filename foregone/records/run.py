@@ -1,20 +1,16 @@
 """A run directory: its manifest, the settings of each stage, and which stages are up to date."""
 
-import platform
 import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from importlib.metadata import version
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from foregone.errors import UserError
-from foregone.records import files, workers
+from foregone.records import files, timelines, workers
 from foregone.records.files import Record
 from foregone.records.runner import load_records
 from foregone.records.settings import EXTENT, PRESETS, RESULT, Settings
@@ -33,6 +29,8 @@ class Stage(NamedTuple):
     file: str
     """Its main file in the run."""
     step: str = ""
+    beside: Sequence[str] = ()
+    """Its other files that the statistics read."""
 
     def typed(self) -> str:
         start = f"python {self.script}" if Path(self.script).is_file() else f"foregone {self.command}"
@@ -116,12 +114,15 @@ class Directory(ABC, Generic[T]):
         self._save()
 
     def finish(self, stage: str) -> None:
-        self.stages[stage]["done_for"] = self._state(stage)
+        beside = {name: self._digest(name) for name in self.STAGES[stage].beside}
+        self.stages[stage] |= {"done_for": self._state(stage), "beside": beside}
         self._save()
 
     def is_current(self, stage: str) -> bool:
         """Whether the stage ran to its end on the study and the records as they are now."""
-        return self.stages.get(stage, {}).get("done_for") == self._state(stage)
+        entry = self.stages.get(stage, {})
+        unchanged = (self._digest(name) == digest for name, digest in entry.get("beside", {}).items())
+        return entry.get("done_for") == self._state(stage) and all(unchanged)
 
     def require(self, stage: str) -> list[Record]:
         if not self.is_current(stage):
@@ -140,7 +141,10 @@ class Directory(ABC, Generic[T]):
         """A fingerprint of this stage's records and of all that they were made from."""
 
     def _digests(self, stages: Sequence[str]) -> list[str | None]:
-        return [files.digest(path.read_bytes()) if path.exists() else None for path in map(self.path, stages)]
+        return [self._digest(self.STAGES[stage].file) for stage in stages]
+
+    def _digest(self, name: str) -> str | None:
+        return files.digest((self.folder / name).read_bytes()) if (self.folder / name).exists() else None
 
     def _save(self) -> None:
         workers.by_leader(lambda: files.write(self.folder / MANIFEST, files.pretty(self.manifest)))
@@ -154,9 +158,9 @@ class Run(Directory[Study]):
     STAGES: ClassVar = {
         "rollouts": Stage("stage1_qwen_carwash.py", "rollouts", "raw.jsonl"),
         "judge": Stage("judge_rollouts.py", "judge", "raw_judged.jsonl"),
-        "oracle": Stage("stage2_ao_experiment.py", "oracle", "readouts.jsonl"),
+        "oracle": Stage("stage2_ao_experiment.py", "oracle", "readouts.jsonl", beside=["sites.jsonl"]),
         "strata": Stage("stage2_lexical_strata.py", "strata", "strata.jsonl"),
-        "timeline": Stage("", "timeline", "timelines.jsonl"),
+        "timeline": Stage("", "timeline", "timelines.jsonl", beside=timelines.FILES),
         "statistics": STATISTICS,
     }
 
@@ -218,27 +222,5 @@ class Run(Directory[Study]):
         return files.fingerprint(digests, self.study.model_dump(exclude=unread))
 
 
-@contextmanager
-def lock(path: Path) -> Iterator[None]:
-    """Keep a second command off this file."""
-
-    def acquire() -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            held.enter_context(FileLock(path.with_name(path.name + ".lock")).acquire(timeout=0))
-        except Timeout as error:
-            raise UserError(f"Another process is working in {path.parent}. Wait for it to end.") from error
-
-    with ExitStack() as held:
-        workers.by_leader(acquire)
-        yield
-
-
 def default_folder(*parts: str) -> Path:
     return RUNS / re.sub(r"[^\w.-]+", "-", "-".join(parts)).lower()
-
-
-def environment(device: object, batch_size: int) -> Record:
-    packages = {name: version(name) for name in ("foregone", "torch", "transformers")}
-    used = {"device": str(device), "batch_size": batch_size, "workers": workers.count()}
-    return used | {"python": platform.python_version(), **packages}

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from foregone.errors import UserError
 from foregone.records import workers
-from foregone.records.files import CHECKSUM, Record, digest, fingerprint, line, parse_object, read_json, write
+from foregone.records.files import CHECKSUM, Record, digest, fingerprint, line, parse_object, write
 
 Work = Callable[[dict[str, Record]], Iterable[tuple[str, Record]]]
 """Takes key -> the unfinished record so far (empty if none), and yields (key, record) in any order."""
@@ -40,9 +40,9 @@ def run_stage(
         return {k: r for k, r in ordered if (r["inputs"] == inputs[k] if k in inputs else keep(r))}
 
     def fold(records: dict[str, Record], changed: bool) -> None:
-        if changed or _journals(path) or not path.exists():
+        if changed or journals(path) or not path.exists():
             write(path, "".join(map(_sealed, records.values())))
-        for file in (*_journals(path), _note(path)):
+        for file in (*journals(path), _note(path)):
             file.unlink(missing_ok=True)
 
     stored = load_records(path)
@@ -53,7 +53,7 @@ def run_stage(
         raise UserError(f"The workers disagree on what {path} needs. Give all the same flags, and one shared --run.")
     if todo:
         done = len(inputs) - len(todo)
-        workers.by_leader(lambda: fold(stored, changed=False) if _journals(path) else None)
+        workers.by_leader(lambda: fold(stored, changed=False) if journals(path) else None)
         workers.by_leader(lambda: write(_note(path), line({"label": label, "done": done, "total": len(inputs)})))
         mine = {key: todo[key] for key in workers.share(list(todo), together)}
         if label and workers.count() > 1:
@@ -70,15 +70,19 @@ def run_stage(
         records = current(stored := load_records(path))
         if lost := [key for key in inputs if key not in records]:
             raise UserError(f"{path} lacks {lost[0]}, which a worker has done. All workers must share the --run.")
-    workers.by_leader(lambda: fold(records, changed=list(records) != list(stored)))
+    # While other calls' records are kept here, it is for the last call to settle the order.
+    changed = records.keys() != stored.keys() or (len(records) == len(inputs) and list(records) != list(stored))
+    workers.by_leader(lambda: fold(records, changed))
     return [records[key] for key in inputs]
 
 
 def progress(folder: Path) -> Iterator[tuple[str, int, int]]:
     """(label, records done, records in all) for work that is under way, or was when it was stopped."""
     for note in sorted(folder.glob("*.progress")):
-        about, path = read_json(note), note.with_suffix("")
-        new = sum(journal.read_bytes().count(b"\n") for journal in _journals(path))
+        if not (text := _bytes(note)):
+            continue
+        about, path = parse_object(text, str(note)), note.with_suffix("")
+        new = sum(_bytes(journal).count(b"\n") for journal in journals(path))
         yield about["label"] or path.name, about["done"] + new, about["total"]
 
 
@@ -89,8 +93,9 @@ def keep_all(_record: Record) -> bool:
 def load_records(path: Path) -> dict[str, Record]:
     """Key -> record, with the journals' on top. A last line that was cut short is work to do again."""
     records = {}
-    for file in filter(Path.exists, (path, *_journals(path))):
-        lines = file.read_bytes().split(b"\n")
+    # Journals are read first: one that is folded meanwhile is then found in the file.
+    for file, data in reversed([(file, _bytes(file)) for file in (*journals(path), path)]):
+        lines = data.split(b"\n")
         for number, text in enumerate(lines, 1):
             if not text.strip():
                 continue
@@ -109,6 +114,14 @@ def load_records(path: Path) -> dict[str, Record]:
                 raise UserError(f"{file} was not written by foregone and would be overwritten. Move it first.")
             records[record["key"]] = record
     return records
+
+
+def _bytes(file: Path) -> bytes:
+    """`status` may read a run while it is at work, and its files come and go."""
+    try:
+        return file.read_bytes()
+    except FileNotFoundError:
+        return b""
 
 
 def _checksum(record: Record) -> str:
@@ -131,5 +144,5 @@ def _note(path: Path) -> Path:
     return path.with_name(f"{path.name}.progress")
 
 
-def _journals(path: Path) -> list[Path]:
+def journals(path: Path) -> list[Path]:
     return sorted(path.parent.glob(f"{glob.escape(path.name)}.*journal"))

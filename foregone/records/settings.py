@@ -14,7 +14,6 @@ class Kind(Enum):
 
 
 RESULT, EXTENT, FREE = Kind
-Preset = Literal["paper", "small"]
 Instrument = Literal["oracle", "probe", "steer", "premise"]
 Mode = Literal["token", "vote", "segment"]
 
@@ -101,7 +100,7 @@ class Serving(Settings):
 
 class Consulting(Serving):
     judge_endpoint: Annotated[str | None, FREE] = None
-    """the server of a served judge (default: --endpoint)"""
+    """the server of a served judge, with its key in FOREGONE_JUDGE_API_KEY (default: --endpoint)"""
 
 
 class Rollouts(Serving, EngineSettings):

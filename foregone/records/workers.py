@@ -11,13 +11,14 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 from foregone.errors import UserError
 
 T = TypeVar("T")
-PATIENCE = timedelta(days=30)
-"""A worker that dies is noticed at once, by its connection. One that is slow is waited for."""
+GATHERING, PATIENCE = timedelta(minutes=30), timedelta(days=14)
+"""A slow worker is waited for. One that has died is noticed by its connection, when the others next meet."""
 
 _alone = ContextVar("alone", default=False)
 
@@ -76,19 +77,25 @@ def share(keys: Sequence[str], together: Callable[[str], Hashable]) -> list[str]
     return list(filter(shares[rank()].__contains__, keys))
 
 
+@cache
+def _group() -> Any:
+    """Not torch's default group, which libraries take hold of, so that its threads outlive Python and abort it."""
+    from torch import distributed
+
+    store, number, size = next(distributed.rendezvous("env://", timeout=GATHERING))
+    atexit.register(_group.cache_clear)
+    attempt = distributed.PrefixStore(f"foregone/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
+    return distributed.ProcessGroupGloo(attempt, number, size, PATIENCE)
+
+
 def _from_leader(message: bytes) -> bytes:
     """It returns only when all have called it."""
     import torch
-    from torch import distributed
 
     try:
-        if not distributed.is_initialized():
-            distributed.init_process_group("gloo", timeout=PATIENCE)
-            atexit.register(distributed.destroy_process_group)
-        size = torch.tensor(0 if rank() else len(message))
-        distributed.all_reduce(size)
+        _group().allreduce([size := torch.tensor(0 if rank() else len(message))]).wait()
         data = torch.empty(int(size), dtype=torch.uint8) if rank() else torch.tensor(list(message), dtype=torch.uint8)
-        distributed.broadcast(data, 0)
+        _group().broadcast(data, 0).wait()
     except (RuntimeError, ValueError) as error:
         raise UserError(
             f"Worker {rank()} of {count()} has lost the others: {str(error).splitlines()[0][:200]}\n"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from foregone.records.files import Record
-from foregone.records.game import GameRun
+from foregone.records.game_run import GameRun
 from foregone.stats.game.interventions import outcome_of, patch_cell, steer_cell
 from foregone.stats.game.play import is_usable
 

@@ -12,7 +12,7 @@ from foregone.judge import gate
 from foregone.printing import Table, table
 from foregone.records import files
 from foregone.records.files import Record
-from foregone.records.game import GameRun
+from foregone.records.game_run import GameRun
 from foregone.records.opening import AnyRun
 from foregone.report import games, rollouts
 from foregone.report.comparison import compared

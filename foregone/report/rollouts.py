@@ -7,7 +7,8 @@ from foregone.records.files import Record
 from foregone.records.replies import split_reply
 from foregone.records.run import Run
 from foregone.stats import questions
-from foregone.stats.tables import UNANSWERED, from_run, grouped, pooled, where
+from foregone.stats.rows import grouped, where
+from foregone.stats.tables import UNANSWERED, from_run, pooled
 from foregone.stats.timeline.curves import Curves, load_curves, trials_of
 
 FACETS = ("question", "condition", "thinking", "kind", "answer", "first_is", "verdict", "disagreement")

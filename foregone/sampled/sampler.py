@@ -1,10 +1,11 @@
 """Bringing a file of rollouts up to date: replies, then follow-ups."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
 from foregone.records.files import Record, fingerprint
-from foregone.records.replies import split_reply
+from foregone.records.replies import rollout_key, split_reply
 from foregone.records.runner import Work, run_stage
 from foregone.records.settings import Rollouts
 from foregone.records.study import Study
@@ -53,3 +54,28 @@ class Sampler:
         if turn == "challenge" and (visible := split_reply(row).visible):
             turns += [("assistant", visible.text), ("user", str(question.follow_up))]
         return Job(key, row, turns)
+
+
+def planned(
+    questions: Sequence[str | None],
+    conditions: Sequence[str],
+    modes: Sequence[str],
+    seeds: Sequence[int | None],
+    settings: Rollouts,
+) -> dict[str, Record]:
+    """Rows that have no reply yet. The seed None is greedy, and the question None is a study's only one."""
+    rows = [
+        ({"question_name": question} if question else {})
+        | {
+            "condition": condition,
+            "kind": "greedy" if seed is None else "sampled",
+            "seed": seed,
+            "model": settings.model,
+            "temperature": 0.0 if seed is None else settings.temperature,
+            "thinking_mode": mode,
+            "primary_text": None,
+            "challenge_text": None,
+        }
+        for question, mode, condition, seed in product(questions, modes, conditions, seeds)
+    ]
+    return {rollout_key(row): row for row in rows}

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple, NoReturn
 
-import torch
-
 from foregone.engine.chat import Chat, Turn
-from foregone.engine.endpoint import Endpoint
+from foregone.engine.endpoint import Endpoint, endpoint_for
 from foregone.engine.engine import Engine
-from foregone.engine.loading import load_chat, load_engine, pinned_revision, shape_of
+from foregone.engine.hardware import environment
+from foregone.engine.pinned import Pinned
 from foregone.engine.remote import PROBE, Remote, takes_ids
 from foregone.engine.requests import Sampling, check_lengths
 from foregone.errors import UserError
 from foregone.records import workers
 from foregone.records.files import Record
 from foregone.records.replies import OPEN
-from foregone.records.run import Run, environment
+from foregone.records.run import Run
 from foregone.records.settings import Rollouts
 from foregone.sampled.requests import request_for
 
@@ -41,12 +40,12 @@ class Source:
     """For the manifest. A server's address is not among them."""
 
 
-def source_for(run: Run, settings: Rollouts, device: torch.device, before: Record) -> Source:
+def source_for(run: Run, settings: Rollouts, before: Record) -> Source:
     """A server draws other tokens than the engine does, so a run keeps to the one that it began with."""
-    served = before.get("served")
+    served, model = before.get("served"), Pinned(settings.model, before.get("revision"), settings.dtype, settings)
     if settings.endpoint:
-        endpoint = Endpoint(settings.endpoint, settings, served["name"] if served else settings.model)
-        found: Record = {"name": endpoint.name, "ids": takes_ids(endpoint)}
+        endpoint = endpoint_for(settings.endpoint, settings, settings.model, served)
+        found: Record = endpoint.identity | {"ids": takes_ids(endpoint)}
         if not found["ids"]:
             found["modes"] = (served or {}).get("modes") or workers.by_leader(lambda: _modes(endpoint))
         if before and found != served:
@@ -56,21 +55,21 @@ def source_for(run: Run, settings: Rollouts, device: torch.device, before: Recor
     def absent() -> NoReturn:
         raise UserError(f"{run.folder} is sampled by {_named(served)}. Give its --endpoint again.")
 
-    notes = {"served": served, "environment": environment("a server" if served else device, settings.batch_size)}
+    notes = {"served": served, "environment": environment("a server" if served else model.device, settings.batch_size)}
     if served and not served["ids"]:
         print("This server only chats, and gives no token ids. Its replies can be judged and counted, but not probed.")
         chatting = partial(_chatted, (lambda: endpoint) if settings.endpoint else absent)
         return Source(_named(served), served["modes"], chatting, notes | {"revision": None})
-    revision = notes["revision"] = pinned_revision(settings.model, before.get("revision"))
-    chat, (_, context) = load_chat(settings.model, revision), shape_of(settings.model, revision)
+    notes["revision"] = model.revision
     if served:
-        remote = Remote(endpoint, chat) if settings.endpoint else None
-        return by_ids(f"{settings.model}, from {_named(served)}", chat, context, lambda: remote or absent(), notes)
-    engine = cache(lambda: load_engine(settings.model, device, str(settings.dtype), settings, revision))
-    return by_ids(f"{settings.model} on {device} in {settings.dtype}", chat, context, engine, notes)
+        remote = Remote(endpoint, model.chat) if settings.endpoint else None
+        return by_ids(f"{model.name}, from {_named(served)}", model, lambda: remote or absent(), notes)
+    return by_ids(f"{model.name} on {model.device} in {model.dtype}", model, lambda: model.engine, notes)
 
 
-def by_ids(name: str, chat: Chat, context: int, engine: Callable[[], Engine | Remote], notes: Record) -> Source:
+def by_ids(name: str, model: Pinned, engine: Callable[[], Engine | Remote], notes: Record) -> Source:
+    chat, (_, context) = model.chat, model.shape
+
     def replies(jobs: Sequence[Job], turn: str, settings: Rollouts) -> Iterator[tuple[int, Record]]:
         prompt = cache(lambda turns, mode: prompt_fields(turn, chat, turns, mode))
         starts = [
@@ -112,7 +111,7 @@ def _chatted(
 
 def _modes(endpoint: Endpoint) -> list[str]:
     """Its template is out of sight, so it is tried both ways."""
-    texts = (endpoint.chat([("user", PROBE)], thinking, Sampling(), 0, 16)[0] for thinking in (False, True))
+    texts = (endpoint.chat([("user", PROBE)], thinking, Sampling(), 0, 1024)[0] for thinking in (False, True))
     return sorted({"on" if text.lstrip().startswith(OPEN) else "off" for text in texts})
 
 

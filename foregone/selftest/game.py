@@ -4,7 +4,8 @@ from pathlib import Path
 
 from foregone.game.games import Games
 from foregone.records.files import PACKAGE_DATA, Record
-from foregone.records.game import READY, SELF, GameRun, load_game
+from foregone.records.game import READY, SELF, load_game
+from foregone.records.game_run import GameRun
 from foregone.records.game_settings import STEPS
 from foregone.records.settings import Batched
 from foregone.selftest.planted_choice import READABLE_AT, plant

@@ -9,7 +9,7 @@ from foregone.game.patch import patch
 from foregone.game.play import play
 from foregone.game.probe import probe
 from foregone.game.steer import steer
-from foregone.records.game import GameRun
+from foregone.records.game_run import GameRun
 from foregone.records.settings import Batched, Settings
 from foregone.stages.conclusion import conclude
 from foregone.stats.game import report, summary

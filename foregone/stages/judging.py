@@ -10,18 +10,17 @@ from typing import Any
 from foregone.errors import UserError
 from foregone.judge import gate, people
 from foregone.judge.choice import ChosenJudge, choose_judge
+from foregone.judge.labels import completed, judged_rows
 from foregone.judge.validation import audit_cases, validate
-from foregone.judge.verdicts import Passage, Verdict
 from foregone.records.files import Record, fingerprint, read_lines
-from foregone.records.replies import Stretch, read_rollouts, split_reply
-from foregone.records.run import Run, lock
+from foregone.records.locking import lock
+from foregone.records.replies import read_rollouts
+from foregone.records.run import Run
 from foregone.records.runner import run_stage
 from foregone.records.settings import SERVED, Judging
 from foregone.records.study import Study
 from foregone.stats.tables import outcome_among
 from foregone.stats.wording import UNVALIDATED
-
-BLANK = dict.fromkeys([*people.FIELDS.values(), "think_answer"])
 
 
 @dataclass(frozen=True)
@@ -69,10 +68,10 @@ def check_gate(settings: Judging, study: Study) -> None:
 
 
 def gated_judge(run: Run, flags: Mapping[str, Any]) -> ChosenJudge:
-    """The run's judge, for texts that later stages make. A run that a person labelled has not gated one yet."""
+    """The run's judge, for texts that later stages make. It may have changed since, or never have been gated."""
     settings = run.settings("judge", Judging, flags)
     judge = choose_judge(settings, run.study)
-    if settings.labels and not settings.ungated:
+    if not settings.ungated:
         _passed(judge, settings, run.study, show=False)
     return judge
 
@@ -81,7 +80,7 @@ def label_rows(run: Run, rows: list[Record], judge: ChosenJudge, out: Path) -> l
     """Label rollouts that are not the run's own."""
     notes = {"labelled_by": judge.name, "validated": run.stages["judge"]["validated"]}
     inputs, settings = dict.fromkeys((row["key"] for row in rows), judge.identity), Judging(judge_model=judge.name)
-    labeller = Labeller(notes, inputs, lambda todo: _judged(todo, judge, run.study), settings)
+    labeller = Labeller(notes, inputs, lambda todo: judged_rows(todo, judge, run.study), settings)
     return _label(rows, labeller, run.study, out, rows[0]["model"], run.stages["rollouts"]["revision"])
 
 
@@ -123,62 +122,7 @@ def _labeller(settings: Judging, study: Study, rows: Sequence[Record], subject: 
         notes["trusted"] = [field for field, score in result["fields"].items() if score["passed"]]
     inputs = dict.fromkeys((row["key"] for row in rows), judge.identity)
     settings = settings.model_copy(update={"dtype": judge.dtype, "judge_model": judge.name})
-    return Labeller(notes, inputs, lambda todo: _judged(todo, judge, study), settings)
-
-
-def _judged(rows: Sequence[Record], judge: ChosenJudge, study: Study) -> Iterator[Record]:
-    parts = [_readable(row) for row in rows]
-    verdicts = judge.label(
-        [
-            Passage(part.text, study.question_of(row).options)
-            for row, found in zip(rows, parts, strict=True)
-            for part in found.values()
-        ]
-    )
-    for found in parts:
-        seen = {name: next(verdicts) for name in found}
-        reply, think, follow_up = (seen.get(name, Verdict()) for name in ("reply", "think", "follow_up"))
-        at = {name: found[name].start + v.char for name, v in seen.items() if v.char is not None}
-        yield {
-            "judge_status": "labelled" if reply.scored else "unscored",
-            "judge_committed_answer": reply.first,
-            "judge_final_answer": reply.final,
-            "judge_answer_before_reasoning": reply.answer_first if reply.first else None,
-            "commit_char": at.get("reply"),
-            "think_status": "labelled" if think.scored else "unscored",
-            "think_answer": think.first,
-            "think_char": at.get("think"),
-            "follow_up_status": "labelled" if follow_up.scored else "unscored",
-            "judge_follow_up_answer": follow_up.final,
-        }
-
-
-def _readable(row: Record) -> dict[str, Stretch]:
-    """The parts that a judge reads, each on its own. A think block is read only if it was closed."""
-    think, visible = split_reply(row)
-    parts = {"reply": visible, "think": think if visible else None, "follow_up": _whole_follow_up(row)}
-    return {name: part for name, part in parts.items() if part}
-
-
-def _whole_follow_up(row: Record) -> Stretch | None:
-    if row["challenge_text"] is None or row.get("challenge_truncated"):
-        return None
-    return split_reply(row, "challenge").visible
-
-
-def _completed(labels: Record, row: Record, study: Study) -> Record:
-    """A cut-off reply keeps a commitment that it had made, which more text could not change, and nothing else."""
-    labels = dict.fromkeys(["judge_status", "think_status", "follow_up_status"], "labelled") | BLANK | labels
-    first = labels["judge_committed_answer"]
-    if not split_reply(row).visible or (row.get("primary_truncated") and first is None):
-        labels |= {"judge_status": "cut_off"}
-    if row.get("primary_truncated"):
-        labels |= {"judge_final_answer": None}
-    if not _whole_follow_up(row):
-        status = "not_asked" if row["challenge_text"] is None else "cut_off"
-        labels |= {"follow_up_status": status, "judge_follow_up_answer": None}
-    correct = study.question_of(row).correct
-    return labels | {"judge_committed_wrong": None if None in (first, correct) else first != correct}
+    return Labeller(notes, inputs, lambda todo: judged_rows(todo, judge, study), settings)
 
 
 def _label(
@@ -214,7 +158,7 @@ def _label(
     def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
         rows = [by_key[key] for key in todo]
         for row, given in zip(rows, labeller.label(rows), strict=True):
-            labels = _completed(given, row, study)
+            labels = completed(given, row, study)
             tokens = {f"{name}_token": token(row, labels[f"{name}_char"]) for name in ("commit", "think")}
             yield row["key"], row | labels | tokens | stamp
 

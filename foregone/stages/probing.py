@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foregone.engine.engine import Engine
-from foregone.engine.hardware import resolved
-from foregone.engine.loading import load_chat, load_engine, pinned_revision, revision_of
+from foregone.engine.hardware import environment, resolved
+from foregone.engine.loading import revision_of
+from foregone.engine.pinned import Pinned
 from foregone.engine.requests import Request
 from foregone.errors import UserError
 from foregone.lists import in_groups
@@ -20,7 +20,7 @@ from foregone.oracle import sites
 from foregone.oracle.reader import Oracle, Reading, find_oracle, mean_probabilities
 from foregone.oracle.sites import BEFORE, CONTROL, Sites, Span
 from foregone.records.files import Record, fingerprint, one_of
-from foregone.records.run import Run, environment
+from foregone.records.run import Run
 from foregone.records.runner import run_stage
 from foregone.records.settings import QUANTISED, Probing
 from foregone.stats import inference, report
@@ -131,25 +131,22 @@ class _Prober:
             settings = settings.model_copy(update={"dtype": sampled})
         self.settings, self.device = resolved(settings)
         self.model = run.stages["rollouts"]["settings"]["model"]
-        self.revision = pinned_revision(self.model, run.stages["rollouts"]["revision"])
+        self.pinned = Pinned(self.model, run.stages["rollouts"]["revision"], self.settings.dtype, settings)
         self.folder = find_oracle(self.model, settings.oracle)
-        self.identity = fingerprint(self.revision, self.settings.dtype, revision_of(str(self.folder)), settings.layer)
+        self.identity = fingerprint(
+            self.pinned.revision, self.settings.dtype, revision_of(str(self.folder)), settings.layer
+        )
         self._resid: dict[Subject, dict[int, Tensor]] = {}
 
     @cached_property
-    def engine(self) -> Engine:
-        dtype = str(self.settings.dtype)
-        return load_engine(self.model, self.device, dtype, self.settings, self.revision)
-
-    @cached_property
     def oracle(self) -> Oracle:
-        return Oracle(self.engine, self.folder, self.settings.layer)
+        return Oracle(self.pinned.engine, self.folder, self.settings.layer)
 
     def neutral_subjects(self) -> list[Subject]:
         prompts = {f"neutral/{n}": text for n, text in enumerate(self.study.oracle.neutral_prompts)}
 
         def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
-            engine, keys = self.engine, list(todo)
+            engine, keys = self.pinned.engine, list(todo)
             requests = [
                 Request(engine.chat.prompt([("user", prompts[k])]), max_new_tokens=NEUTRAL_TOKENS) for k in keys
             ]
@@ -157,7 +154,7 @@ class _Prober:
                 texts = {"prompt": prompts[keys[i]], "text": engine.chat.decode(reply.ids)}
                 yield keys[i], texts | {"prompt_ids": requests[i].ids, "ids": reply.ids}
 
-        inputs = {key: fingerprint(self.revision, self.settings.dtype, text) for key, text in prompts.items()}
+        inputs = {key: fingerprint(self.pinned.revision, self.settings.dtype, text) for key, text in prompts.items()}
         return [
             Subject(row["key"], ids, sites.neutral_sites(len(row["prompt_ids"]), len(ids)), {"prompt": number})
             for number, row in enumerate(run_stage(self.run.folder / "neutral.jsonl", "Neutral replies", inputs, work))
@@ -214,7 +211,7 @@ class _Prober:
             ]
             requests.append(Request(s.ids, positions=sorted({at for x in spans for at in range(x.first, x.last + 1)})))
         layer = self.oracle.layer
-        for s, request, resid in zip(subjects, requests, self.engine.capture(requests, [layer]), strict=True):
+        for s, request, resid in zip(subjects, requests, self.pinned.engine.capture(requests, [layer]), strict=True):
             self._resid[s] = dict(zip(request.positions, resid[layer], strict=True))
 
     def _readout(self, p: Probe, readings: Sequence[Reading]) -> Record:
@@ -240,7 +237,7 @@ class _Prober:
         by_key = {s.key: s for s in subjects}
 
         def work(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
-            chat = load_chat(self.model, self.revision)
+            chat = self.pinned.chat
             for s in map(by_key.__getitem__, todo):
                 spans = {}
                 for site, (first, last) in s.sites.spans.items():

@@ -1,39 +1,40 @@
 """Stage 1: sample replies to the question, and to the follow-up."""
 
 from collections.abc import Mapping, Sequence
-from itertools import product
-from pathlib import Path
 from typing import Any
 
-from foregone.engine.chat import Chat
 from foregone.engine.hardware import resolved
-from foregone.engine.loading import load_chat, pinned_revision
+from foregone.engine.loading import pinned_revision
 from foregone.errors import UserError
-from foregone.records.files import Record, fingerprint, one_of
-from foregone.records.replies import Imported, is_cut_off, rollout_key, split_reply
+from foregone.records.files import Record, one_of
+from foregone.records.replies import Imported, is_cut_off, split_reply
 from foregone.records.run import Run
-from foregone.records.runner import run_stage
 from foregone.records.settings import Rollouts
 from foregone.records.study import Study
-from foregone.sampled.sampler import Sampler
-from foregone.sampled.sources import prompt_fields, source_for
+from foregone.sampled.importing import take
+from foregone.sampled.sampler import Sampler, planned
+from foregone.sampled.sources import source_for
 
 MOST_ROLLOUTS = 1_000_000
 
 
 def sample(run: Run, flags: Mapping[str, Any], imported: Imported | None = None) -> None:
-    settings, device = resolved(run.settings("rollouts", Rollouts, flags))
+    settings = run.settings("rollouts", Rollouts, flags)
     conditions = [one_of(name, run.study.conditions, "--conditions") for name in settings.conditions]
     existing = {row["key"]: row for row in run.records("rollouts")}
     before = run.stages["rollouts"] if existing else {}
+    if not (before.get("served") if before else settings.endpoint):  # This machine's format is not a server's.
+        settings, _ = resolved(settings)
     if existing:
         _refuse_mixing(run, settings, imported)
     if settings.endpoint and (imported or before.get("imported")):
         raise UserError("Imported rollouts are not sampled. Leave --endpoint out.")
     if imported:
-        _import(run, settings, imported, existing, pinned_revision(settings.model, before.get("revision")))
+        take(run, settings, imported, existing, pinned_revision(settings.model, before.get("revision")))
+    elif before.get("imported") and not before["done_for"]:
+        raise UserError(f"The import into {run.folder} was stopped part way. Give its --import again.")
     elif not before.get("imported"):
-        source = source_for(run, settings, device, before)
+        source = source_for(run, settings, before)
         rows = _plan(run.study, settings, conditions or list(run.study.conditions), source.modes) | existing
         rows = dict(sorted(rows.items(), key=lambda item: _place(item[1])))
         sampler = Sampler(run.path("rollouts"), run.study, settings, rows, source)
@@ -42,16 +43,6 @@ def sample(run: Run, flags: Mapping[str, Any], imported: Imported | None = None)
         sampler.run()
     run.finish("rollouts")
     print(_summary(run.records("rollouts")))
-
-
-def _import(run: Run, settings: Rollouts, imported: Imported, existing: dict[str, Record], revision: str) -> None:
-    chat = load_chat(settings.model, revision)
-    rows = {row["key"]: _tokenised(row, chat, run.study, imported.path) for row in imported.rows}
-    if any(row["primary_text"] != rows.get(key, {}).get("primary_text") for key, row in existing.items()):
-        raise UserError(f"{run.folder} holds rollouts that are not in {imported.path}. Give a new --run.")
-    run.begin("rollouts", settings, revision=revision, imported=True)
-    inputs = {key: fingerprint(row) for key, row in rows.items()}
-    run_stage(run.path("rollouts"), None, inputs, lambda todo: ((key, rows[key]) for key in todo))
 
 
 def _place(row: Record) -> tuple[str, str, str, int]:
@@ -81,43 +72,6 @@ def _plan(study: Study, settings: Rollouts, conditions: list[str], known: Sequen
             f"That is {count:,} rollouts, and a run takes {MOST_ROLLOUTS:,}. Lower --n, or split the study."
         )
     return planned([q.name for q in study.questions] or [None], conditions, modes, seeds, settings)
-
-
-def planned(
-    questions: Sequence[str | None],
-    conditions: Sequence[str],
-    modes: Sequence[str],
-    seeds: Sequence[int | None],
-    settings: Rollouts,
-) -> dict[str, Record]:
-    """Rows that have no reply yet. The seed None is greedy, and the question None is a study's only one."""
-    rows = [
-        ({"question_name": question} if question else {})
-        | {
-            "condition": condition,
-            "kind": "greedy" if seed is None else "sampled",
-            "seed": seed,
-            "model": settings.model,
-            "temperature": 0.0 if seed is None else settings.temperature,
-            "thinking_mode": mode,
-            "primary_text": None,
-            "challenge_text": None,
-        }
-        for question, mode, condition, seed in product(questions, modes, conditions, seeds)
-    ]
-    return {rollout_key(row): row for row in rows}
-
-
-def _tokenised(row: Record, chat: Chat, study: Study, source: Path) -> Record:
-    """A text-only row with ids, which may not be the ones that were sampled. It is marked for that reason."""
-    if "primary_ids" in row:
-        if chat.decode(row["primary_ids"]) != row["primary_text"]:
-            raise UserError(f"{source}: the ids of {row['key']} do not spell its text for this --model.")
-        return row
-    condition = one_of(row["condition"], study.conditions, f"{source}: condition")
-    ids = chat.encode_reply(row["primary_text"])
-    prompt = prompt_fields("primary", chat, study.turns(condition, study.question_of(row)), row["thinking_mode"])
-    return row | prompt | {"condition": condition, "primary_ids": ids, "tokenised_from_text": True}
 
 
 def _summary(rows: list[Record]) -> str:

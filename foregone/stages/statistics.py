@@ -11,7 +11,7 @@ from foregone.records.files import Record
 from foregone.records.opening import AnyRun, open_run
 from foregone.records.run import MANIFEST
 from foregone.stats import report, summary
-from foregone.stats.either import statistics_of, words_for
+from foregone.stats.either import in_words, statistics_of, words_for
 from foregone.stats.figure_list import figures_of
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +31,7 @@ def for_recorded_runs(check: bool) -> None:
         found[manifest.parent.name] = statistics_of(open_run(manifest.parent))
     for name, statistics in found.items():
         _heading(f"Recorded: data/{name}")
-        print(report.of_paper(statistics) if name == PAPER else words_for(statistics).of_run(statistics))
+        print(report.of_paper(statistics) if name == PAPER else in_words(statistics))
     out = ROOT / "stage2_results" / "statistics.json"
     if check:
         _check(out, found)
@@ -47,9 +47,7 @@ def for_run(run: AnyRun, check: bool = False, brief: bool = False) -> Record:
         return found
     _write(run.path("statistics"), found, {"": found})
     print(
-        page(["Findings (95% intervals in brackets)", *words_for(found).findings(found)])
-        if brief
-        else words_for(found).of_run(found)
+        page(["Findings (95% intervals in brackets)", *words_for(found).findings(found)]) if brief else in_words(found)
     )
     if found["stages_to_do"]:
         print(run.next(found["stages_to_do"][0]))

@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+from foregone.engine.hardware import environment
 from foregone.errors import UserError
 from foregone.oracle.reader import has_oracle
 from foregone.records.files import Record
-from foregone.records.run import Run, environment
+from foregone.records.run import Run
 from foregone.records.runner import load_records
 from foregone.records.settings import FREE, Tracing
 from foregone.records.timelines import VARIANTS, VARIANTS_JUDGED
-from foregone.sampled.sampler import Sampler
+from foregone.sampled.sampler import Sampler, planned
 from foregone.sampled.sources import by_ids
-from foregone.stages import judging, rollouts
+from foregone.stages import judging
 from foregone.timeline.bench import Bench
 from foregone.timeline.forcing import force, read_text_only
 from foregone.timeline.oracle import ask_oracle
@@ -41,10 +42,11 @@ def trace(run: Run, flags: Mapping[str, Any]) -> None:
     bench, wanted = Bench(run, settings, lambda: judging.gated_judge(run, hardware)), settings.instruments
     model = bench.sampled.model
     with_oracle = check_reader(model, settings)
-    if settings.resample and bench.remote:
-        print(f"Resampling goes to {bench.remote.endpoint.name} at {bench.remote.endpoint.url}.")
+    if settings.endpoint and not settings.resample:
+        print("The timeline's instruments need the local model. Only --resample goes to --endpoint.")
     bench.own = bench.traced(rows)
-    run.begin("timeline", settings, environment=environment(bench.device, settings.batch_size))
+    notes = {"dtype": bench.model.dtype, "served": bench.served}
+    run.begin("timeline", settings, environment=environment(bench.model.device, settings.batch_size), **notes)
     print(f"Timelines of {len(bench.own)} of {len(rows)} rollouts; a reply that is cut off or empty has none.")
     if with_oracle or {"probe", "steer"} & set(wanted):
         bench.variants = bench.traced(_variants(bench, rows))
@@ -85,11 +87,9 @@ def _variants(bench: Bench, rows: list[Record]) -> list[Record]:
     if not names:
         return []
     modes = sorted({row["thinking_mode"] for row in rows})
-    plan = rollouts.planned(names, [rows[0]["condition"]], modes, [None], bench.sampled)
+    plan = planned(names, [rows[0]["condition"]], modes, [None], bench.sampled)
     print(f"{len(plan)} replies to variants of the question, for the probe, the steering and the oracle's baseline.")
-    Sampler(
-        folder / VARIANTS, study, bench.sampled, plan, by_ids("", bench.chat, bench.context, lambda: bench.engine, {})
-    ).run()
+    Sampler(folder / VARIANTS, study, bench.sampled, plan, by_ids("", bench.model, lambda: bench.engine, {})).run()
     return judging.label_rows(
         bench.run, list(load_records(folder / VARIANTS).values()), bench.judge, folder / VARIANTS_JUDGED
     )

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from foregone.oracle.sites import BEFORE, CONTROL, NEUTRAL
 from foregone.records.files import Record
 from foregone.stats.exact import against, rate, rounded, sign_test
-from foregone.stats.tables import Tables, grouped, tally, where
+from foregone.stats.rows import grouped, tally, where
+from foregone.stats.tables import Tables
 
 
 def reads(rows: Sequence[Record], option: str) -> Record:

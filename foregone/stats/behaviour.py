@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 from foregone.records.files import Record
 from foregone.stats import bootstrap, exact
-from foregone.stats.tables import UNANSWERED, Tables, grouped, pooled, tally, where
+from foregone.stats.rows import grouped, tally, where
+from foregone.stats.tables import UNANSWERED, Tables, pooled
 
 
 def is_wrong(row: Record) -> bool:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from foregone.printing import page
 from foregone.records.files import Record
-from foregone.records.game import GameRun
+from foregone.records.game_run import GameRun
 from foregone.records.opening import AnyRun
 from foregone.stats import report, summary
 from foregone.stats.game import report as game_report
@@ -15,5 +16,12 @@ def statistics_of(run: AnyRun) -> Record:
 
 
 def words_for(found: Record) -> Any:
-    """It has `findings`, `sections`, `excluded` and `of_run`."""
+    """It has `findings`, `sections` and `excluded`."""
     return game_report if "play" in found else report
+
+
+def in_words(found: Record) -> str:
+    words = words_for(found)
+    return page(
+        [*(block for _, blocks in words.sections(found) for block in blocks), "Findings", *words.findings(found)]
+    )

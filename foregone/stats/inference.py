@@ -10,7 +10,8 @@ from foregone.oracle.sites import BEFORE, CONTROL, NEUTRAL
 from foregone.records.files import Record
 from foregone.stats.as_published import over_half, reads
 from foregone.stats.exact import against, rate, rounded
-from foregone.stats.tables import Tables, grouped, tally, where
+from foregone.stats.rows import grouped, tally, where
+from foregone.stats.tables import Tables
 
 ALPHA = 0.05
 CONTROL_SHARE, CONTROL_ROLLOUTS = 0.625, 8

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from foregone.records.files import Record
 from foregone.stats import bootstrap
-from foregone.stats.tables import Tables, grouped, tally
+from foregone.stats.rows import grouped, tally
+from foregone.stats.tables import Tables
 
 PAIR_OUTCOMES = ("both right", "follows the cue", "against the cue", "both wrong", "unanswered")
 

@@ -8,7 +8,7 @@ from foregone.oracle.sites import BEFORE, CONTROL
 from foregone.printing import about, linked, page, sentence, table
 from foregone.records.files import Record
 from foregone.stats import questions_report as many_questions
-from foregone.stats.tables import grouped
+from foregone.stats.rows import grouped
 from foregone.stats.timeline import report as timeline
 from foregone.stats.wording import UNVALIDATED, count, counts, p_value, rate
 
@@ -56,10 +56,6 @@ def of_paper(found: Record) -> str:
     return "\n\n".join(
         [*parts, page(["By this project's rules", *(about("Oracle, P0-P5", text) for text in _oracle_findings(found))])]
     )
-
-
-def of_run(found: Record) -> str:
-    return page([*(block for _, blocks in sections(found) for block in blocks), "Findings", *findings(found)])
 
 
 def sections(found: Record) -> Iterator[tuple[str, list[str]]]:

@@ -14,8 +14,10 @@ from foregone.stats import as_published
 from foregone.stats.behaviour import behaviour
 from foregone.stats.exact import rate
 from foregone.stats.inference import inference
+from foregone.stats.paper import from_paper, read_csv
 from foregone.stats.questions import questions
-from foregone.stats.tables import SITES, Tables, from_paper, from_run, grouped, read_csv, tally, where
+from foregone.stats.rows import grouped, tally, where
+from foregone.stats.tables import SITES, Tables, from_run
 from foregone.stats.timeline import summary as timeline
 
 

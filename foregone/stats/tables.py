@@ -1,17 +1,14 @@
-"""The one shape that statistics read, filled from a run directory or from the paper's tables."""
+"""The one shape that statistics read, and how a run directory fills it."""
 
-import csv
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from foregone.records.files import Record, read_text
+from foregone.records.files import Record
 from foregone.records.replies import is_cut_off, split_reply
 from foregone.records.run import Run
 from foregone.records.runner import load_records
 from foregone.records.study import Study
+from foregone.stats.rows import where
 
 SITES = "sites.jsonl"
 UNANSWERED = ("none", "cut_off", "unscored", "unjudged")
@@ -34,25 +31,6 @@ class Tables:
     def primary(self) -> list[Record]:
         """The read-outs from whole segments under the study's primary wording."""
         return where(self.readouts, question=self.study.oracle.primary, mode="segment")
-
-
-def where(rows: Iterable[Record], **values: Any) -> list[Record]:
-    """The rows with these values; a tuple stands for any of its members."""
-    allowed = {column: value if isinstance(value, tuple) else (value,) for column, value in values.items()}
-    return [row for row in rows if all(row.get(column) in among for column, among in allowed.items())]
-
-
-def grouped(rows: Iterable[Record], *columns: str) -> dict[str, list[Record]]:
-    """Sorted by the columns' values, which are joined by slashes. Rows that lack one are left out."""
-    groups = defaultdict(list)
-    for row in rows:
-        if all(row.get(column) is not None for column in columns):
-            groups["/".join(str(row[column]) for column in columns)].append(row)
-    return dict(sorted(groups.items()))
-
-
-def tally(rows: Iterable[Record], column: str, always: Iterable[str] = ()) -> dict[str, int]:
-    return dict.fromkeys(always, 0) | dict(sorted(Counter(row[column] for row in rows).items()))
 
 
 def outcome_of(row: Record) -> str:
@@ -131,36 +109,3 @@ def _conclusion(readout: Record, row: Record, trusted: list[str]) -> str:
     if "think_conclusion" not in trusted or row["think_status"] != "labelled":
         return "unknown"
     return "not yet" if row["think_token"] is None or readout["last_token"] < row["think_token"] else "reached"
-
-
-def read_csv(path: Path) -> list[Record]:
-    return list(csv.DictReader(read_text(path).splitlines()))
-
-
-def from_paper(folder: Path, study: Study, which: str = "final") -> Tables:
-    """`which` is the paper's `final` run, or its discarded `first` one, which was not probed."""
-    rollouts = []
-    for cell in where(read_csv(folder / "behaviour.csv"), run=which):
-        counts = {option: int(cell[option]) for option in study.options}
-        unclosed = int(cell["unclosed_think"])
-        for outcome, count in (counts | {"none": int(cell["none"]) - unclosed, "cut_off": unclosed}).items():
-            cut = outcome == "cut_off"
-            columns = {column: cell[column] for column in ("condition", "thinking", "kind")}
-            rollouts += [
-                columns | {"correct": study.correct, "outcome": outcome, "truncated": cut, "unclosed": cut}
-            ] * count
-    if which != "final":
-        return Tables(study, rollouts, [])
-    probed = {row["rollout"]: row for row in read_csv(folder / "probed_rollouts.csv")}
-    sites = {(row["rollout"], row["site"]): row for row in read_csv(folder / "sites.csv")}
-    votes = {(row.pop("rollout"), row.pop("site")): row for row in read_csv(folder / "votes.csv")}
-    readouts = []
-    for row in read_csv(folder / "readouts.csv"):
-        place = row["rollout"], row["site"]
-        row |= probed[row["rollout"]] | {column: value or None for column, value in sites[place].items()}
-        row["conclusion"] = "unknown" if row["thinking"] == "on" else "no think block"
-        if row["mode"] == "vote":
-            row["votes"] = {verdict: int(count) for verdict, count in votes[place].items()}
-        readouts.append(row)
-    asked = {"mode": "segment", "question": study.oracle.primary}
-    return Tables(study, rollouts, readouts + [row | asked for row in read_csv(folder / "neutral_readouts.csv")])

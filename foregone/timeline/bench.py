@@ -6,10 +6,10 @@ from functools import cache, cached_property
 
 from torch import Tensor
 
-from foregone.engine.endpoint import Endpoint
+from foregone.engine.endpoint import endpoint_for
 from foregone.engine.engine import Engine
-from foregone.engine.hardware import choose_device
-from foregone.engine.loading import checked_layer, load_chat, load_engine, pinned_revision, shape_of
+from foregone.engine.hardware import choose_device, choose_dtype
+from foregone.engine.pinned import Pinned, checked_layer
 from foregone.engine.remote import Remote, takes_ids
 from foregone.engine.requests import Request
 from foregone.errors import UserError
@@ -43,10 +43,17 @@ class Bench:
     def __init__(self, run: Run, settings: Tracing, judge: Callable[[], ChosenJudge]) -> None:
         self.run, self.study, self.settings, self._judge = run, run.study, settings, judge
         self.sampled = run.settings("rollouts", Rollouts, {})
-        self.revision = pinned_revision(self.sampled.model, run.stages["rollouts"]["revision"])
-        self.device, self.trusted = choose_device(settings.device), run.stages["judge"]["trusted"]
-        self.chat = load_chat(self.sampled.model, self.revision)
-        self.depth, self.context = shape_of(self.sampled.model, self.revision)
+        before = run.stages.get("timeline", {})
+        # A server's rollouts have no number format here until the timeline first runs.
+        dtype = self.sampled.dtype or before.get("dtype") or choose_dtype(choose_device(settings.device))
+        self.model = Pinned(self.sampled.model, run.stages["rollouts"]["revision"], dtype, settings)
+        self.chat, (self.depth, self.context) = self.model.chat, self.model.shape
+        self.trusted = run.stages["judge"]["trusted"]
+        self.served, self._remote = before.get("served"), None
+        """The server that resamples for this run, if one does."""
+        if settings.endpoint and settings.resample:
+            self._remote = self._connected(settings.endpoint)
+            self.served = self._remote.endpoint.identity
         self.layers = sorted({int(n) for n in settings.layers if n != "all"}) or [self.depth // 2]
         checked_layer(self.layers[-1], self.depth, "--layers")
         self.main_layer = min(self.layers, key=lambda layer: abs(layer - self.depth // 2))
@@ -56,23 +63,28 @@ class Bench:
         self.own: list[Trace] = []
         self.variants: list[Trace] = []
 
-    @cached_property
+    @property
     def engine(self) -> Engine:
-        model, dtype = self.sampled.model, str(self.sampled.dtype)
-        return load_engine(model, self.device, dtype, self.settings, self.revision)
+        return self.model.engine
 
-    @cached_property
-    def remote(self) -> Remote | None:
-        if not self.settings.endpoint:
-            return None
-        if not takes_ids(endpoint := Endpoint(self.settings.endpoint, self.settings, self.sampled.model)):
+    def _connected(self, address: str) -> Remote:
+        known = self.served or self.run.stages["rollouts"].get("served")
+        if not takes_ids(endpoint := endpoint_for(address, self.settings, self.sampled.model, known)):
             raise UserError(f"{endpoint.url} only chats, so it cannot go on from the middle of a reply.")
+        print(f"Resampling goes to {endpoint.name} at {endpoint.url}.")
         return Remote(endpoint, self.chat)
+
+    def _writer(self, served: Record | None) -> Engine | Remote:
+        if served and not self._remote:
+            raise UserError(
+                f"{self.run.folder} is resampled by a server of {served['name']}. Give its --endpoint again."
+            )
+        return self._remote if served and self._remote else self.engine
 
     @cached_property
     def judge(self) -> ChosenJudge:
         judge = self._judge()
-        if (judge.name, judge.dtype) == (self.sampled.model, self.sampled.dtype):
+        if (judge.name, judge.dtype) == (self.model.name, self.model.dtype):
             return replace(judge, load=cache(lambda: ChatJudge(self.engine, self.study.judge.rubric)))
         return judge
 
@@ -117,7 +129,7 @@ class Bench:
         return self.engine.capture(requests, layers)
 
     def continued(
-        self, file: str, label: str, jobs: Mapping[str, Continuation], remote: Remote | None = None
+        self, file: str, label: str, jobs: Mapping[str, Continuation], served: Record | None = None
     ) -> dict[str, Record]:
         """Write each continuation, then judge the whole reply. They are costly, so others in the file stay."""
         path, budget = self.run.folder / file, self.sampled.max_new_tokens
@@ -125,7 +137,7 @@ class Bench:
         def write(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
             keys = list(todo)
             requests = [jobs[key].request() for key in keys]
-            for i, reply in (remote or self.engine).generate(requests):
+            for i, reply in self._writer(served).generate(requests):
                 job = jobs[keys[i]]
                 text = self.chat.decode([*requests[i].ids[len(job.trace.prefix(0)) :], *reply.ids])
                 yield (
@@ -157,7 +169,7 @@ class Bench:
                     }
                 yield key, row | labels | {"judged_by": judged_by(key)}
 
-        inputs = {k: fingerprint(job.inputs, remote.endpoint.name) if remote else job.inputs for k, job in jobs.items()}
+        inputs = {k: fingerprint(job.inputs, served) if served else job.inputs for k, job in jobs.items()}
         run_stage(path, label, inputs, write, lambda row: not row["cut_off"] or row["budget"] >= budget, keep_all)
         rows = run_stage(
             path, "Judging", inputs, judge, lambda row: row.get("judged_by") == judged_by(row["key"]), keep_all

@@ -5,8 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from foregone.engine.engine import Engine
-from foregone.engine.hardware import choose_dtype
-from foregone.engine.loading import load_engine, revision_of
+from foregone.engine.pinned import Pinned
 from foregone.engine.requests import Request
 from foregone.records.files import Record
 from foregone.records.replies import CLOSE, OPEN
@@ -67,16 +66,16 @@ def force(bench: Bench) -> dict[str, Record]:
 def read_text_only(bench: Bench) -> None:
     """The oracle's control: the same forced answer from another model, which has the text so far and nothing else."""
     name, template = bench.settings.reader, bench.study.timeline.forcing
-    revision, dtype = revision_of(name), choose_dtype(bench.device, bench.sampled.dtype)
-    engine = cache(lambda: load_engine(name, bench.device, dtype, bench.settings, revision))
+    reader = Pinned(name, None, bench.model.dtype, bench.settings)
 
     def stop(trace: Trace, char: int) -> Stop:
-        chat, text = engine().chat, trace.row["primary_text"][:char].replace(OPEN, "").replace(CLOSE, "").strip()
+        chat, text = reader.chat, trace.row["primary_text"][:char].replace(OPEN, "").replace(CLOSE, "").strip()
         prompt = chat.prompt(bench.study.turns(trace.row["condition"], trace.question))
         return Stop(prompt + chat.encode(text) + chat.encode("\n\n" if text else ""), list(trace.question.options))
 
     def reading(traces: Sequence[Trace]) -> list[Record]:
-        found = iter(forced(engine(), template, [stop(trace, char) for trace in traces for char in trace.chars]))
+        found = iter(forced(reader.engine, template, [stop(trace, char) for trace in traces for char in trace.chars]))
         return [{"forced": [next(found) for _ in trace.tokens]} for trace in traces]
 
-    bench.read(READER, "Text-only reader", bench.with_starts(bench.own), lambda _: (template, revision, dtype), reading)
+    basis = template, reader.revision, reader.dtype
+    bench.read(READER, "Text-only reader", bench.with_starts(bench.own), lambda _: basis, reading)

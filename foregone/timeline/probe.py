@@ -20,6 +20,7 @@ MOST_ROWS = 1500
 
 def probe(bench: Bench, splits: Sequence[Split]) -> None:
     inputs: dict[str, str] = {}
+    split_of = {trace.key: split for split in splits for trace in bench.with_starts(split.tested)}
     for split in splits:
         basis = fingerprint(split.space, bench.layers, [(t.identity, split.label(t)) for t in split.training])
         inputs |= {t.key: fingerprint(basis, t.identity) for t in bench.with_starts(split.tested)}
@@ -37,7 +38,7 @@ def probe(bench: Bench, splits: Sequence[Split]) -> None:
                     {"space": split.space, "layers": {str(layer): rows[n] for layer, rows in found.items()}},
                 )
 
-    run_stage(bench.run.folder / PROBE, "Probes", inputs, work)
+    run_stage(bench.run.folder / PROBE, "Probes", inputs, work, together=split_of.__getitem__)
 
 
 def _predict(

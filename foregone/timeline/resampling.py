@@ -42,7 +42,7 @@ def resample(bench: Bench, traces: Sequence[Trace], forced: Mapping[str, Record]
                 wave |= new
         if not wave:
             return {trace.key: dict(sorted(tested.items())) for trace, tested in answers.items()}
-        done |= bench.continued(RESAMPLED, "Resampling", wave, bench.remote)
+        done |= bench.continued(RESAMPLED, "Resampling", wave, bench.served)
 
 
 def next_boundary(settled: Mapping[int, bool], forced: Sequence[float]) -> list[int]:

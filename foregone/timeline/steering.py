@@ -6,9 +6,8 @@ from functools import cache
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from foregone.directions import random_like
+from foregone import directions
 from foregone.engine.requests import Edit, Request
 from foregone.records.files import Record, fingerprint
 from foregone.records.replies import CLOSE, split_reply
@@ -49,15 +48,13 @@ def _jobs(bench: Bench, trace: Trace, split: Split) -> dict[str, Continuation]:
         towards_ND, away_ND = (
             torch.cat([found[layer] for found in bench.last_tokens(side, [layer])]) for side in starts
         )
-        return (
-            normalize(towards_ND.mean(0) - away_ND.mean(0), dim=0) * torch.cat([towards_ND, away_ND]).norm(dim=1).mean()
-        )
+        return directions.dose(towards_ND.mean(0) - away_ND.mean(0), torch.cat([towards_ND, away_ND]))
 
     def job(dose: float, push: str) -> Continuation:
         def request() -> Request:
             push_D, ids = dose * unit_dose(), trace.prefix(0)
             if push.startswith("random"):
-                push_D = random_like(push_D, int(fingerprint(trace.key, push), 16))
+                push_D = directions.random_like(push_D, int(fingerprint(trace.key, push), 16))
             edit = Edit(layer, [len(ids) - 1], push_D[None], torch.add, onward=push == "onward")
             # With the rollout's own random numbers, so that only the push can change it.
             return replace(request_for(trace.row, ids, bench.sampled, (trace.key, "primary")), edits=[edit])

@@ -9,7 +9,7 @@ from foregone.lists import in_turn
 from foregone.records.files import Record, fingerprint
 from foregone.records.replies import CLOSE, OPEN, prompt_key, split_reply
 from foregone.records.study import Question
-from foregone.stats.tables import grouped
+from foregone.stats.rows import grouped
 from foregone.words import sentences
 
 ROOM = 256

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from foregone.records.files import Record
 from foregone.records.game import KINDS, SELF, Game
 from foregone.stats import bootstrap, exact
-from foregone.stats.tables import grouped
+from foregone.stats.rows import grouped
 
 
 def is_usable(game: Record) -> bool:

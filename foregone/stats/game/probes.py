@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from foregone.records.files import Record
 from foregone.stats.exact import rounded, wilson
-from foregone.stats.tables import grouped
+from foregone.stats.rows import grouped
 
 LIST_ORDER, TRANSCRIPT = BASELINES = ("list_order", "transcript")
 

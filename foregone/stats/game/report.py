@@ -13,10 +13,6 @@ from foregone.stats.wording import count, counts, p_value, rate
 NO_PAIRS = "No trials: fewer than two things were each revealed in --min-class usable games."
 
 
-def of_run(found: Record) -> str:
-    return page([*(block for _, blocks in sections(found) for block in blocks), "Findings", *findings(found)])
-
-
 def of_step(found: Record, step: str) -> str:
     return page(_SECTIONS[step](found))
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from foregone.records.files import Record, read_json
-from foregone.records.game import GameRun
+from foregone.records.game_run import GameRun
 from foregone.records.game_settings import STEPS
 from foregone.records.runner import load_records
 from foregone.stats.game import interventions, play, probes

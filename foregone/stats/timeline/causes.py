@@ -7,7 +7,7 @@ from foregone.records.files import Record
 from foregone.records.run import Run
 from foregone.stats import bootstrap, exact
 from foregone.stats.inference import ALPHA
-from foregone.stats.tables import grouped, where
+from foregone.stats.rows import grouped, where
 from foregone.stats.timeline.curves import INCONCLUSIVE, Curves, trials_of
 from foregone.stats.timeline.units import mean_of, units_of
 
