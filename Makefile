@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install study test lint bench
+.PHONY: install study test test-slow lint bench
 
 install: $(INSTALLED)
 
@@ -16,7 +16,11 @@ study: install
 	$(BIN)/foregone run $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 -m "not slow" $(ARGS)
+
+# Kills, workers and changed settings. For more kills: make test-slow ARGS="--kills 100"
+test-slow: install
+	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
 
 bench: install .llama
 	$(BIN)/python -m pip install --quiet -r benchmarks/requirements.txt

@@ -23,6 +23,7 @@ from foregone.records.runner import run_stage
 from servers import listening
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_at_any_write(sample, monkeypatch):
     expected, fsync = sample(run="whole"), os.fsync
     for room in range(17):

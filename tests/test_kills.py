@@ -12,6 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
 
 import studies
 from benchmarks.llama_server import free_port
@@ -19,6 +20,7 @@ from foregone.cli import main
 from foregone.engine.model import Model
 from foregone.records import runner
 
+pytestmark = pytest.mark.slow
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -32,6 +34,7 @@ def watched(words, folder, log, fatal=None):
 
     def child():
         os.chdir(folder)
+        torch.set_num_threads(1)  # Makes torch's pool anew, which the loader's threads would race to do after a fork.
         out, counts = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), Counter()
 
         def watch(owner, name):

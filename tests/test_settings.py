@@ -15,6 +15,7 @@ from foregone.records.opening import open_run
 from foregone.records.settings import RESULT, Judging, Probing, Rollouts, Tracing
 from foregone.stats.either import statistics_of
 
+pytestmark = pytest.mark.slow
 KINDS = {"rollouts": Rollouts, "judge": Judging, "oracle": Probing, "timeline": Tracing} | STEPS
 CLASSES = {"min_class": 3, "per_class": 2, "balance": False, "permutations": 199}
 REFUSED = {
