@@ -1,17 +1,18 @@
 """Rollouts, against `generate`, `generate_batch` and llama.cpp."""
 
+import re
+import subprocess
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
+from pathlib import Path
 
 import httpx
 import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig, TopPLogitsWarper
 
 from benchmarks import llama_server
-from benchmarks.rig import Agreement, Result, Rig, both
+from benchmarks.rig import Agreement, Result, Rig, Speed, both
 from foregone.engine.requests import Request, Sampling
 from foregone.lists import in_groups
 
@@ -86,24 +87,31 @@ def compare(rig: Rig) -> Iterator[Result]:
     yield against("`generate`, in batches", 3 if on_cpu else 2, *(partial(generate, size) for size in sizes))
     yield against("`generate_batch`", 1.5, generate_batch)
     if on_cpu and rig.plain.config.model_type == "llama":
-        with _llama(rig, len(prompts)) as served:
-            yield against("llama.cpp at 16 bits", 2, lambda *work: list(map(until_stop, served(*work))))
+        theirs, said = _llama(rig, len(prompts))
+        agreement = rig.same_choices(our_regrets + regrets(rig.prompts[:1], [until_stop(said)]), "top-p set")
+        yield Result(WORK, "llama.cpp at 16 bits", speed, theirs, 2, agreement)
 
 
-@contextmanager
-def _llama(rig: Rig, rows: int) -> Iterator[Sampler]:
-    path = rig.folder / "model.gguf"
-    llama_server.write_gguf(rig.name, path, "float16")
-    flags = ["--parallel", rows, "--ctx-size", 512 * rows, "--threads", torch.get_num_threads()]
-    with llama_server.serving(path, *flags) as url, httpx.Client(timeout=None, trust_env=False) as client:
+def _llama(rig: Rig, rows: int) -> tuple[Speed, list[int]]:
+    """Its speed at its best, by its own benchmark, and a reply from its server on the same file.
 
-        def sampler(prompts: Ids, rule: Sampling, tokens: int) -> Ids:
-            def one(seed: int, ids: list[int]) -> list[int]:
-                body = {"prompt": ids, "n_predict": tokens, "seed": seed, "return_tokens": True, "top_k": 0, "min_p": 0}
-                body |= {"temperature": rule.temperature, "top_p": rule.top_p, "samplers": ["temperature", "top_p"]}
-                return client.post(f"{url}/completion", json=body).raise_for_status().json()["tokens"]
-
-            with ThreadPoolExecutor(len(prompts)) as pool:
-                return list(pool.map(one, range(len(prompts)), prompts))
-
-        yield sampler
+    That benchmark keeps the batch full and counts neither prompts nor sampling. The server, on our work, is far slower.
+    """
+    path, threads, speeds = rig.folder / "model.gguf", torch.get_num_threads(), []
+    for dtype in ("float16", "bfloat16"):
+        llama_server.write_gguf(rig.name, path, dtype)
+        words = [
+            Path(str(llama_server.PROGRAM)).with_name("llama-batched-bench"),
+            "--model",
+            path,
+            "--threads",
+            threads,
+        ]
+        words += ["-c", 8192, "-kvu", "-pps", "-npp", 64, "-ntg", 12, "-npl", rows, "--output-format", "jsonl"]
+        done = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=True)
+        speeds += map(float, re.findall(r'"speed_tg": ([\d.]+)', done.stdout + done.stderr))
+    body = {"prompt": rig.prompts[0], "n_predict": 16, "seed": 0, "return_tokens": True}
+    body |= {"temperature": RULE.temperature, "top_p": RULE.top_p, "samplers": ["temperature", "top_p"]}
+    with llama_server.serving(path, "--threads", threads, "--ctx-size", 512, "--parallel", 1) as url:
+        answer = httpx.post(f"{url}/completion", json=body, timeout=None, trust_env=False)
+    return Speed(max(speeds)), answer.raise_for_status().json()["tokens"]

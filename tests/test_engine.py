@@ -296,7 +296,7 @@ def test_a_part_of_a_block_can_be_captured(model_folder):
 def test_large_scores_are_not_rounded_to_bfloat16(size):
     torch.manual_seed(0)
     q, k = ((3 + torch.randn(5, size, 64)).bfloat16() for _ in range(2))
-    found = scores(q.to(tiny.DEVICE), k.to(tiny.DEVICE)).cpu()
+    found = scores(q.to(tiny.DEVICE), k.to(tiny.DEVICE), 1 / 8).cpu()
     torch.testing.assert_close(found, q.float() @ k.float().mT, atol=0.02, rtol=0)
 
 

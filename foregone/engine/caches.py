@@ -18,6 +18,8 @@ from foregone.errors import UserError
 Layers = dict[int, tuple[Tensor, Tensor]]
 """Block number -> (keys, values)."""
 
+SMALL_SCORE = 32
+"""Below this, bfloat16 rounds a scaled score by 1/16 at the most, much as rounding its keys has done."""
 CPU_QUERIES = 96
 """A processor attends this many queries at a time, to just the keys that one of them can see."""
 
@@ -47,16 +49,18 @@ def bias(visible: Tensor) -> Tensor:
     return torch.where(visible, 0.0, -torch.inf)
 
 
-def scores(q_NQE: Tensor, k_NKE: Tensor) -> Tensor:
-    """In float32. Some models' scores are in the hundreds, where bfloat16 would round away their differences."""
+def scores(q_NQE: Tensor, k_NKE: Tensor, scale: float) -> Tensor:
+    """In float32, and still to be scaled. Some models' scores are in the hundreds, where bfloat16 would round away their differences."""
     if q_NQE.dtype == torch.float32:
         return q_NQE @ k_NKE.mT
     if q_NQE.is_cuda and _widens(q_NQE.device):
         return torch.bmm(q_NQE, k_NKE.mT, out_dtype=torch.float32)
     if not q_NQE.is_cpu:
         return q_NQE.float() @ k_NKE.float().mT
-    # Sums are kept in float32 until they are stored, so a second product recovers what the first rounded off.
     rounded = (product := q_NQE @ k_NKE.mT).float()
+    if max(map(abs, rounded.detach().aminmax())) * scale < SMALL_SCORE:
+        return rounded
+    # Sums are kept in float32 until they are stored, so a second product recovers what the first rounded off.
     return rounded.add_(product.baddbmm_(q_NQE, k_NKE.mT, beta=-1))
 
 
@@ -115,7 +119,7 @@ def _attend(q_QHE: Tensor, k_KHE: Tensor, v_KHE: Tensor, bias_QK: Tensor, scale:
     q_HGQE = q_QHE.transpose(0, 1).unflatten(0, (len(k_HKE), -1))
     if q_QHE.device.type == "cpu":
         # The fused kernel does not use oneDNN, and is up to three times slower.
-        scores_HGQK = scores(q_HGQE.flatten(1, 2), k_HKE.contiguous()).unflatten(1, q_HGQE.shape[1:3])
+        scores_HGQK = scores(q_HGQE.flatten(1, 2), k_HKE.contiguous(), scale).unflatten(1, q_HGQE.shape[1:3])
         weights_HGQK = torch.add(bias_QK, scores_HGQK, alpha=scale).softmax(-1).to(v_HKE.dtype)
         out_HGQE = (weights_HGQK.flatten(1, 2) @ v_HKE).unflatten(1, q_HGQE.shape[1:3])
     else:

@@ -136,7 +136,11 @@ class PageCache:
         keys[pages_T, :, offsets_T], values[pages_T, :, offsets_T] = k_THE, v_THE
         reading = self._plan(window, heads, keys.shape[1], keys.device)
         queries = q_THE.reshape(-1, width).index_select(0, reading.queries)
-        found_THK = reading.by_tile(scores, queries, keys).index_select(0, reading.by_token).view(count, heads, -1)
+        found_THK = (
+            reading.by_tile(partial(scores, scale=scale), queries, keys)
+            .index_select(0, reading.by_token)
+            .view(count, heads, -1)
+        )
         weights_THK = torch.add(self._bias(reading)[:, None], found_THK, alpha=scale, out=found_THK).softmax(-1)
         lines = weights_THK.to(values.dtype).view(-1, PAGE).index_select(0, reading.back)
         parts = reading.by_tile(torch.bmm, lines, values)
