@@ -97,7 +97,7 @@ def _llama(rig: Rig, rows: int) -> tuple[Speed, list[int]]:
 
     That benchmark keeps the batch full and counts neither prompts nor sampling. The server, on our work, is far slower.
     """
-    path, threads, speeds = rig.folder / "model.gguf", torch.get_num_threads(), []
+    path, threads, speeds = rig.folder / "model.gguf", torch.get_num_threads(), list[float]()
     for dtype in ("float16", "bfloat16"):
         llama_server.write_gguf(rig.name, path, dtype)
         words = [

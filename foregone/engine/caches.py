@@ -50,7 +50,7 @@ def bias(visible: Tensor) -> Tensor:
 
 
 def scores(q_NQE: Tensor, k_NKE: Tensor, scale: float) -> Tensor:
-    """In float32, and still to be scaled. Some models' scores are in the hundreds, where bfloat16 would round away their differences."""
+    """In float32, and still to be scaled. Some models' are in the hundreds, where bfloat16 is far too coarse."""
     if q_NQE.dtype == torch.float32:
         return q_NQE @ k_NKE.mT
     if q_NQE.is_cuda and _widens(q_NQE.device):

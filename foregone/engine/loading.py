@@ -151,6 +151,9 @@ def engine_for(module: Any, name: str, chat: Chat, limits: Batched | None = None
     model = Model(module.eval(), name, frozenset(stop_ids))
     AttentionInterface.register("foregone", attention)
     module.set_attn_implementation("foregone")
+    # That only warns if it cannot, and any other attention would run the packed requests together.
+    if module.config.get_text_config()._attn_implementation != "foregone":
+        raise UserError(f"The architecture {type(module).__name__} does not let its attention be replaced.")
     if packed and model.device.type == "cpu" and packing.can_pack(str(model.dtype).removeprefix("torch.")):
         packing.pack(module, [*model.linears, "lm_head"])
     return Engine(model, chat, limits or Batched())

@@ -148,5 +148,5 @@ def _resid(output: Any) -> Tensor:
     return (output[0] if isinstance(output, tuple) else output).flatten(0, 1)
 
 
-def _add_low_rank(down: Tensor, up: Tensor, _module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
-    return output[0].addmm_(inputs[0][0] @ down.T, up.T)[None]
+def _add_low_rank(down: Tensor, up: Tensor, _module: nn.Module, inputs: Any, output: Tensor) -> None:
+    output.view(-1, len(up)).addmm_(inputs[0].flatten(0, -2) @ down.T, up.T)

@@ -71,7 +71,7 @@ def gated_judge(run: Run, flags: Mapping[str, Any]) -> ChosenJudge:
     """The run's judge, for texts that later stages make. It may have changed since, or never have been gated."""
     settings = run.settings("judge", Judging, flags)
     judge = choose_judge(settings, run.study)
-    if not settings.ungated:
+    if not settings.ungated and judge.identity != (run.stages["judge"]["gate"] or {}).get("identity"):
         _passed(judge, settings, run.study, show=False)
     return judge
 
