@@ -11,7 +11,9 @@ from foregone.engine import loading
 from foregone.errors import UserError
 from foregone.judge.cases import load_cases
 from foregone.records.replies import read_rollouts
+from foregone.records.settings import Rollouts
 from foregone.records.study import load_study
+from foregone.sampled.requests import request_for
 
 STUDY, TEXT = load_study(), "Marchez 🚗\u2028or walk."
 READERS = {
@@ -50,6 +52,7 @@ def test_json_lines_as_saved_are_the_same_or_the_line_is_named(kind):
     [
         ('corect = "a"', r"line 3: corect: unknown key \(did you mean correct"),
         ('follow_up = "x"\n[oracle]\n\nprimry = "open"', r"line 6: oracle.primry: unknown key \(did you mean primary"),
+        ('premise = " "', "line 3: premise: it is empty"),
         ("premise = 3", "line 3: premise: Input should be a valid string"),
     ],
 )
@@ -91,3 +94,11 @@ def test_what_is_too_large_or_wrong_for_a_later_stage_is_refused_at_once(foregon
                 "--run",
                 n,
             )
+
+
+def test_an_imported_temperature_may_be_missing_but_not_nan():
+    rows = [tiny.published("Walk.", kind=kind, temperature=None) for kind in ("greedy", "sampled")]
+    requests = [request_for(row, [5], Rollouts(model="m", n=1), ()) for row in rows]
+    assert [request.sampling.temperature for request in requests] == [0, 0.7]
+    with pytest.raises(UserError, match="line 1: temperature: Input should be a finite number"):
+        read_rollouts(tiny.write("nan.jsonl", [tiny.published("Walk.", temperature=float("nan"))]), ["main"])

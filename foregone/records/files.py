@@ -112,6 +112,8 @@ def validated(kind: type[M], values: Mapping[str, Any], where: str) -> M:
         for problem in error.errors():
             *parents, key = problem["loc"] or ("",)
             cause = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "string_pattern_mismatch" and not problem["input"].strip():
+                cause = "it is empty"
             if problem["type"] == "extra_forbidden":
                 table: Any = kind
                 for parent in parents:

@@ -64,13 +64,13 @@ def _word(value: Any) -> Any:
 class Published(BaseModel):
     """The fields of the car-wash study's published records. Any others are kept as they are."""
 
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
     condition: str
     kind: Annotated[Literal["greedy", "sampled"], BeforeValidator(_word)]
     seed: int | None = None
     model: str | None = None
-    temperature: float | None = None
+    temperature: float | None = Field(None, ge=0)
     thinking_mode: Annotated[Literal["on", "off"], BeforeValidator(_word)] = "off"
     primary_text: str = Field(max_length=MOST_CHARACTERS)
     challenge_text: str | None = Field(None, max_length=MOST_CHARACTERS)

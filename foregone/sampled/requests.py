@@ -11,10 +11,12 @@ def request_for(
     row: Record, ids: Sequence[int], settings: Rollouts, seed_from: Sequence[object], drawn: int = 0
 ) -> Request:
     """Sampled as the row was, within what is left of the budget after `drawn` tokens."""
+    if (temperature := row["temperature"]) is None:  # An imported row need not say.
+        temperature = 0.0 if row["kind"] == "greedy" else settings.temperature
     return Request(
         ids,
         max_new_tokens=max(0, settings.max_new_tokens - drawn),
-        sampling=Sampling(row["temperature"], settings.top_p, settings.top_k),
+        sampling=Sampling(temperature, settings.top_p, settings.top_k),
         seed=int(fingerprint(*seed_from), 16),
         drawn=drawn,
     )
