@@ -404,3 +404,10 @@ def test_a_huge_first_position_moves_no_fit_direction_or_dose(game, foregone, mo
         found.append([records(name) for name in ("features", "steers", "geometry")])
     assert found[0] == found[1]
     assert all(found[0])
+
+
+def test_the_small_preset_plays_in_float32_even_where_bfloat16_is_fast(played, foregone, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    flags = ["--model", played / "model", "--study", played / "fruit.toml", "--games", 2, "--assigned", 0]
+    foregone("game", "play", "--preset", "small", "--run", "run", *flags)
+    assert resid("self/0", "end_ready").dtype == torch.float32

@@ -34,8 +34,9 @@ def steered(anchor, flips, random_flips, span="at"):
     return trials(flips, 16, **cell, direction="class") + trials(random_flips, 16, **cell, direction="random")
 
 
-def verdict(patches=(), steers=(), anchor="end_ready", p=0.001, assigned_p=0.001, control=16):
+def verdict(patches=(), steers=(), anchor="end_ready", p=0.001, assigned_p=0.001, control=16, dtype="float32"):
     found = {
+        "dtype": dtype,
         "probe": {"self": {"anchors": {anchor: {"p": p}}}, "by_name": {"anchors": {anchor: {"p": assigned_p}}}},
         "patch": {"depth": 10} | interventions.patching([*patches, *patched("all", control, 16)], GAMES, {}, GAME),
         "steer": interventions.steering(steers, GAMES, {}, GAME, GAME.original),
@@ -59,6 +60,8 @@ UNPARSED = [trial | {"reveal": None} for trial in deciding(0)]
         ({"patches": patched("end_ready", 20, 48), "steers": steered("end_ready", 16, 0)[:16]}, "inconclusive"),
         ({"patches": deciding(0), "steers": steered("end_ready", 16, 0, "onward")}, "readable but not held"),
         ({"patches": deciding(0), "p": 0.4}, "not readable"),
+        ({"patches": deciding(0), "p": 0.4, "dtype": "bfloat16"}, "inconclusive"),
+        ({"patches": deciding(0), "dtype": "bfloat16"}, "readable but not held"),
         ({"patches": deciding(0), "p": 0.4, "assigned_p": 0.4}, "inconclusive"),
         ({"patches": deciding(0), "control": 5}, "inconclusive"),
         ({"patches": deciding(0, count=16)}, "inconclusive"),

@@ -48,7 +48,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "judge": {"judge_model": SMALL_JUDGE},
         "oracle": {"select": "all"},
         "timeline": {"reader": "HuggingFaceTB/SmolLM2-135M-Instruct"},
-        "play": {"model": SMALL_SUBJECT, "games": 96, "assigned": 24, "replies": "limited"},
+        # Its games differ less at Ready than bfloat16 rounds them.
+        "play": {"model": SMALL_SUBJECT, "games": 96, "assigned": 24, "replies": "limited", "dtype": "float32"},
         "probe": {},
         "patch": {"anchors": ["few"], "trials": 16, "deciding_trials": 48, "bands": 2},
         "steer": {"anchors": ["few"], "trials": 16, "alphas": [3, 10], "doses": [0.3]},

@@ -37,6 +37,8 @@ def verdicts(found: Record, anchors: Sequence[str]) -> Record:
         )
         bound = cell["flipped_or_unparsed"] if (cell := deciding[anchor]) else None
         verdict, why = _verdict(anchor, tried, probe, any(p and p["p"] < LEVEL for p in assigned), bound, moves)
+        if verdict == NOT_READABLE and found["dtype"] != "float32":
+            verdict, why = INCONCLUSIVE, f"the probe reads nothing here, but rounding to {found['dtype']} could hide it"
         by_anchor[anchor] = {"verdict": verdict, "why": why, "tests": tried, "flipped_or_unparsed": bound}
     return {"positive_control": {"flipped": flipped, "passed": moves}, "anchors": by_anchor}
 
