@@ -1,6 +1,5 @@
 """The `foregone` command. Stages are imported only when they run, so help and statistics start at once."""
 
-import errno
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Sequence
@@ -9,7 +8,7 @@ from io import StringIO, TextIOWrapper
 from pathlib import Path
 
 from foregone import commands
-from foregone.errors import UserError, is_out_of_memory
+from foregone.errors import UserError, is_disk_full, is_out_of_memory
 from foregone.flags import add_flags
 from foregone.records import workers
 from foregone.records.game_settings import STEPS, Selftest
@@ -38,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except UserError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        advice = "Make room on the disk, and" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Put that right, and"
+        advice = "Make room on the disk, and" if is_disk_full(error) else "Put that right, and"
         sys.exit(f"Error: {error}. What is done is kept. {advice} give the same command again.")
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):

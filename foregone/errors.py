@@ -1,4 +1,6 @@
-"""The one kind of error that users are meant to see, and the one that less work at a time can cure."""
+"""The one kind of error that users are meant to see, and telling when memory or the disk has run out."""
+
+import errno
 
 
 class UserError(Exception):
@@ -10,3 +12,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or any(
         words in str(error).lower() for words in ("out of memory", "can't allocate memory", "bad_alloc")
     )
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)

@@ -1,6 +1,5 @@
 """From a hub name or a folder to a model. No pickle is loaded and no remote code is run."""
 
-import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -21,7 +20,7 @@ from foregone.engine.engine import Engine
 from foregone.engine.families import context_of
 from foregone.engine.hardware import free_bytes, gpus_of, keep_freed_memory, release
 from foregone.engine.model import Model
-from foregone.errors import UserError, is_out_of_memory
+from foregone.errors import UserError, is_disk_full, is_out_of_memory
 from foregone.records.files import digest, fingerprint
 from foregone.records.settings import QUANTISED, WEIGHT_BYTES, Batched
 
@@ -56,7 +55,7 @@ def _advice(name: str, error: BaseException | None) -> str:
         status = getattr(getattr(error, "response", None), "status_code", None)
         if isinstance(error, GatedRepoError):
             return f"It is gated. Accept its terms at https://huggingface.co/{name}, then run `hf auth login`."
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             return "The disk is full. Make room, or set HF_HOME to another disk, and give the command again."
         if isinstance(error, SafetensorError):
             return "Its weights are damaged. Fetch them again, as with `hf download --force-download`."

@@ -24,9 +24,9 @@ class Halved(nn.Module):
 
 
 class Reordered(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         super().__init__()
-        self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(linear.weight.data, USUAL_ROWS), linear.bias
+        self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(weight, USUAL_ROWS), bias
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
@@ -42,8 +42,7 @@ def multiplier(weights_OI: Tensor) -> Callable[[Tensor], Tensor]:
     """x -> x @ weights_OI.T in float32, through oneDNN where it can be. On AMD that is twice as fast as MKL."""
     if not (_has_onednn() and weights_OI.numel()):
         return lambda x: x @ weights_OI.T
-    packed = torch.ops.mkldnn._reorder_linear_weight(weights_OI, USUAL_ROWS)
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, None, "none", [], "")
+    return Reordered(weights_OI)
 
 
 def _has_onednn() -> bool:
@@ -56,8 +55,8 @@ def pack(module: nn.Module, names: Iterable[str]) -> None:
         if isinstance(linear := module.get_submodule(name), nn.Linear):
             weight = linear.weight.data
             if weight.dtype == torch.bfloat16:
-                module.set_submodule(name, Reordered(linear))
+                module.set_submodule(name, Reordered(weight, linear.bias))
             elif weight.half().float().sub_(weight).abs_().max() <= TOLERANCE:
                 module.set_submodule(name, Halved(linear))
             elif _has_onednn():
-                module.set_submodule(name, Reordered(linear))
+                module.set_submodule(name, Reordered(weight, linear.bias))
