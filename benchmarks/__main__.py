@@ -14,8 +14,8 @@ from benchmarks import batches, game, judging, reading, rounding, sampling, shap
 from benchmarks.rig import Result, Rig
 from foregone.engine.hardware import choose_device, choose_dtype, describe, keep_freed_memory
 from foregone.engine.loading import load_chat
-from foregone.printing import table
-from foregone.records.settings import SMALL_SUBJECT
+from foregone.runs.settings import SMALL_SUBJECT
+from foregone.wording import table
 
 COMPARISONS = {
     "rollouts": sampling.compare,

@@ -16,13 +16,12 @@ import pyarrow
 import pyarrow.parquet
 from math_verify import parse, verify
 
-from foregone.printing import table
-from foregone.records.files import Record, read_lines, write_lines
 from foregone.replies.answers import KINDS, space_for
-from foregone.replies.reply import Reply
-from foregone.replies.sentences import sentences
+from foregone.replies.reply import Reply, sentences
 from foregone.report.spreadsheets import write_csv
-from foregone.runs.studies import load_study
+from foregone.runs.files import Record, read_lines, write_lines
+from foregone.runs.study_files import load_study
+from foregone.wording import table
 
 REPLIES, QUESTIONS, PEER_REPLIES = 10_000, 100_000, 500
 SHORT, LONG = 25_000, 100_000

@@ -15,31 +15,30 @@ from torch import Tensor
 
 from benchmarks.reading import batch_size, traced
 from benchmarks.rig import Agreement, Result, Rig, Speed, both
-from foregone import probes
-from foregone.game.games import Games
-from foregone.game.patch import patch_trial
-from foregone.game.play import play
-from foregone.game.steer import Pusher
-from foregone.game.trials import Trial, pairs, run_trials
+from foregone.instruments.probe import linear as probes
 from foregone.lists import in_groups
-from foregone.records.files import Record
-from foregone.records.game import load_game
-from foregone.records.game_run import GameRun
-from foregone.records.game_settings import Playing
-from foregone.records.settings import Batched
+from foregone.runs.settings import BatchSettings
+from foregone.studies.game.games import GameRun, Games
+from foregone.studies.game.patch import patched
+from foregone.studies.game.play import play
+from foregone.studies.game.script import Game
+from foregone.studies.game.settings import PlaySettings
+from foregone.studies.game.steer import Pusher, Steer
+from foregone.studies.game.study_file import SELF, load_game
+from foregone.studies.game.trials import Replay, pairs, run_trials
 
 GAMES, PAIRS, WIDTH, CELLS = 122, 8, 5376, 63
 
 
 @cache
 def _played(rig: Rig) -> tuple[Games, Speed]:
-    games = Games(GameRun.new(rig.folder / "game", load_game(), "small"), Batched())
+    games = Games(GameRun.new(rig.folder / "game", load_game(), "small"), BatchSettings())
     games.engine = rig.engine
-    settings = Playing(model=rig.name, games=GAMES, assigned=0, replies="limited", dtype=rig.dtype)  # type: ignore[arg-type]
+    settings = PlaySettings(model=rig.name, games=GAMES, assigned=0, replies="limited", dtype=rig.dtype)  # type: ignore[arg-type]
     return games, rig.ours(partial(play, games, settings), lambda _: GAMES)[1]
 
 
-def _regret(games: Games, game: Record, turn: int, said: int, logits_V: Tensor) -> float:
+def _regret(games: Games, game: Game, turn: int, said: int, logits_V: Tensor) -> float:
     legal = [choice[0] for choice in games.script.turn(game["key"], turn, [0]).choices]
     return float(logits_V[legal].max()) - float(logits_V[said])
 
@@ -47,9 +46,9 @@ def _regret(games: Games, game: Record, turn: int, said: int, logits_V: Tensor) 
 def playing(rig: Rig) -> Iterator[Result]:
     """The peer reads only a reply's first token, needs no pass for Ready, and captures in its last pass alone."""
     (games, ours), read = _played(rig), []
-    rows = games.rows[: 2 * batch_size(rig)]
+    rows = games.of_kind(SELF)[: 2 * batch_size(rig)]
 
-    def peer(group: Sequence[Record]) -> Tensor:
+    def peer(group: Sequence[Game]) -> Tensor:
         turns = range(1, len(group[0]["spans"]))
         for turn in turns:
             chats = [game["ids"][: game["spans"][turn][0]] for game in group]
@@ -73,21 +72,25 @@ def intervening(rig: Rig) -> Iterator[Result]:
     """Only the reveal is given afresh, which the peer can do in one pass. Regenerating the answers takes it five."""
     games, (model, blocks) = _played(rig)[0], traced(rig)
     classes, depth = games.classes(2)[0], len(blocks)
-    pusher, cell = Pusher(games, classes), {"layer": depth // 2, "scale": "alpha", "size": 3, "direction": "class"}
+    pusher = Pusher(games, classes)
+
+    def push(anchor: str, span: str) -> Steer:
+        return Steer(anchor=anchor, layer=depth // 2, scale="alpha", size=3, span=span, direction="class")
+
     trials = [
         trial
         for pair in pairs(classes, PAIRS)
         for (anchor,) in games.study.anchor_groups(["few"])
         for trial in (
-            *(patch_trial(games, pair, [anchor], (0, last), "forced", "source") for last in (depth - 1, depth // 2)),
-            *(pusher.trial(pair, cell | {"anchor": anchor, "span": span}) for span in ("at", "onward")),
+            *(patched(games, pair, [anchor], (0, last), "forced", "source") for last in (depth - 1, depth // 2)),
+            *(pusher.pushed(pair, push(anchor, span)) for span in ("at", "onward")),
         )
     ]
     trials = [replace(trial, regenerate=False, scored=False) for trial in trials]
     _, ours = rig.ours(partial(run_trials, games, "patch", "Trials", classes, trials), lambda _: len(trials))
     records = {row["key"]: row for row in games.run.records("patch")}
 
-    def peer(group: Sequence[Trial]) -> Tensor:
+    def peer(group: Sequence[Replay]) -> Tensor:
         chats = [trial.pair.target["ids"][: trial.pair.target["spans"][-1][0]] for trial in group]
         edits = sorted(((n, e) for n, trial in enumerate(group) for e in trial.edits()), key=lambda pair: pair[1].layer)
         with model.trace(**rig.padded(chats), logits_to_keep=1, use_cache=False):
@@ -112,9 +115,9 @@ def intervening(rig: Rig) -> Iterator[Result]:
 def probing(rig: Rig) -> Iterator[Result]:
     """A cell is an anchor's real activations at neighbouring layers, joined to Gemma-3-27B's width."""
     games = _played(rig)[0]
-    reveals, common = [row["reveal"] for row in games.rows], list(games.classes(2)[0])
+    reveals, common = [row["reveal"] for row in games.of_kind(SELF)], list(games.classes(2)[0])
     labels_N = torch.tensor([common.index(thing) if thing in common else len(common) - 1 for thing in reveals])
-    wide = [games.resid(games.rows, anchor).flatten(1) for anchor in games.study.anchors]
+    wide = [games.resid(games.of_kind(SELF), anchor).flatten(1) for anchor in games.study.anchors]
     starts = np.linspace(0, wide[0].shape[1] - WIDTH, CELLS).astype(int)
     cells = [wide[n % len(wide)][:, start : start + WIDTH].clone() for n, start in enumerate(starts)]
     logits, ours = rig.theirs(lambda: probes.logistic(torch.stack(cells, 1), labels_N).unbind(1))

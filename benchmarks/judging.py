@@ -12,7 +12,7 @@ from benchmarks.rig import Agreement, Result, Rig
 from foregone.engine.loading import load_chat
 from foregone.judge.choice import choose_judge
 from foregone.judge.verdicts import Passage
-from foregone.records.settings import SMALL_JUDGE, Judging
+from foregone.runs.settings import SMALL_JUDGE, JudgeSettings
 
 PEER, REPLIES = "HuggingFaceTB/SmolLM3-3B", 100
 FORMAT = (
@@ -24,7 +24,7 @@ FORMAT = (
 
 def compare(rig: Rig) -> Iterator[Result]:
     texts = sorted((row["primary_text"] for row in rig.rollouts[:REPLIES]), key=len)
-    judge = choose_judge(Judging(judge_model=SMALL_JUDGE, device=str(rig.device)), rig.study)
+    judge = choose_judge(JudgeSettings(judge_model=SMALL_JUDGE, device=str(rig.device)), rig.study)
     judge.load()
     verdicts, ours = rig.ours(lambda: list(judge.label([Passage(text, rig.study.options) for text in texts])))
 

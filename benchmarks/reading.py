@@ -11,12 +11,13 @@ from torch import Tensor
 from benchmarks.rig import Agreement, Result, Rig
 from foregone.engine.families import blocks_of
 from foregone.engine.requests import Request
-from foregone.instruments.forced.measure import Stop, forced
+from foregone.instruments.forced import Stop, force
+from foregone.instruments.oracle.adapters import find_oracle
+from foregone.instruments.oracle.reader import REPLY_TOKENS, Oracle
+from foregone.instruments.timeline.traces import trace_of
 from foregone.lists import in_groups
-from foregone.oracle.reader import REPLY_TOKENS, Oracle, find_oracle
-from foregone.oracle.sites import rollout_sites
-from foregone.replies.words import either, rotations, spellings
-from foregone.timeline.traces import trace_of
+from foregone.replies.words import listed_with_or, rotations, spellings
+from foregone.studies.question.carwash.sites import rollout_sites
 
 BATCH = 4
 """Whole sequences to a pass. More than that only pushes activations out of a processor's cache."""
@@ -82,7 +83,9 @@ def oracle(rig: Rig) -> Iterator[Result]:
         with model.disable_adapter():
             states = model(**rig.padded([ids]), output_hidden_states=True, logits_to_keep=1).hidden_states
         vectors_PD = states[reader.layer + 1][0, span.start : span.stop].float()
-        request = reader.prompter.request(reader.layer, vectors_PD, wording.replace("{options}", either(options)))
+        request = reader.prompter.request(
+            reader.layer, vectors_PD, wording.replace("{options}", listed_with_or(options))
+        )
         slots = list(request.edits[0].positions)
 
         def inject(_block: Any, _inputs: Any, resid: Tensor) -> None:
@@ -104,10 +107,10 @@ def forcing(rig: Rig) -> Iterator[Result]:
     chat, options, template = rig.chat, list(rig.study.options), rig.study.timeline.forcing
     gap = chat.encode("\n\n")
     ids = list(islice((token for row in rig.rollouts for token in row["primary_ids"] + gap), 500))
-    row = rig.rollouts[0] | {"primary_ids": ids, "primary_text": chat.decode(ids)}
+    row: Any = rig.rollouts[0] | {"primary_ids": ids, "primary_text": chat.decode(ids)}
     trace = trace_of(row, rig.study.question_of(row), None, chat, rig.engine.model.context)
     stops = [Stop(trace.prefix(tokens) + gap, trace.question) for tokens in trace.tokens]
-    found, ours = rig.ours(lambda: forced(rig.engine, rig.study, stops))
+    found, ours = rig.ours(lambda: force(rig.engine, rig.study, stops))
 
     forms = [[chat.encode(form) for form in spellings(option)] for option in options]
     ends = torch.tensor(sorted(chat.word_ends))
@@ -116,7 +119,9 @@ def forcing(rig: Rig) -> Iterator[Result]:
     stems = {stem for stem in stems if not any(other[: len(stem)] == stem != other for other in stems)}
 
     def peer(stop: Stop) -> list[list[float]]:
-        asked = [stop.ids + chat.encode(template.replace("{options}", either(order))) for order in rotations(options)]
+        asked = [
+            stop.ids + chat.encode(template.replace("{options}", listed_with_or(order))) for order in rotations(options)
+        ]
         rows, keep = [(n, stem) for n in range(len(asked)) for stem in stems], 1 + max(map(len, stems))
         batch = rig.padded([[*asked[n], *stem] for n, stem in rows])
         logprobs = rig.plain(**batch, logits_to_keep=keep, use_cache=False).logits.float().log_softmax(-1)

@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from foregone.engine import packing
+from foregone.engine import fast_layers
 from foregone.engine.chat import Chat
 from foregone.engine.engine import Engine
 from foregone.engine.loading import engine_for
-from foregone.records.files import Record
-from foregone.records.runner import load_records
-from foregone.runs.studies import load_study
+from foregone.runs.files import Record
+from foregone.runs.runner import load_records
+from foregone.runs.study_files import load_study
 
 T = TypeVar("T")
 RECORDED = Path(__file__).parents[1] / "data" / "smollm2-360m" / "raw_judged.jsonl"
@@ -73,8 +73,8 @@ class Rig:
         rows, width = (512, 2048) if self.device.type == "cpu" else (8192, 8192)
         layers = nn.Sequential(*(nn.Linear(width, width, bias=False) for _ in range(2))).bfloat16()
         layers.to(self.device, self.plain.dtype)
-        if self.device.type == "cpu" and packing.can_pack(self.dtype):
-            packing.pack(layers, ["1"])
+        if self.device.type == "cpu" and fast_layers.can_pack(self.dtype):
+            fast_layers.pack(layers, ["1"])
         x = torch.randn(rows, width).to(self.device, self.plain.dtype)
         return max(2 * rows * width**2 / self.clock(lambda f=layer: f(x))[1] for layer in layers for _ in range(30))  # type: ignore[misc]
 

@@ -15,11 +15,11 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-import studies
 import tiny
-from foregone.printing import table
-from foregone.records.files import pretty, read_json, write, write_lines
-from foregone.records.runner import load_records
+import tiny_studies
+from foregone.runs.files import pretty, read_json, write, write_lines
+from foregone.runs.runner import load_records
+from foregone.wording import table
 
 RECORDED = Path(__file__).parents[1] / "data" / "smollm2-360m" / "raw.jsonl"
 SMALL, WORDS = "--preset small --dtype float32 --device cpu", "--judge-model words --ungated"
@@ -62,7 +62,7 @@ def commands(times: int) -> Iterator[tuple[str, str]]:
     flags = f"{SMALL} {WORDS} {TRACED} --model talker --thinking off --n 2 --max-new-tokens 100"
     yield "`run`: 500 questions", f"run questions{times}.toml {flags} --run asked{times}"
     game = f"game all {SMALL} --model player --games {48 * times} --assigned 0 --min-class 2 --sae-tokens 2500"
-    write(Path("fruits.toml"), studies.FRUIT.replace('["apple",', '["apple", "pear", "date",'))
+    write(Path("fruits.toml"), tiny_studies.FRUIT.replace('["apple",', '["apple", "pear", "date",'))
     yield "`game all`: 480 games", f"{game} --study fruits.toml --trials {2 * times} --run game{times}"
 
 
@@ -84,7 +84,7 @@ def timed(words: str) -> tuple[float, float]:
 
 def main() -> None:
     with TemporaryDirectory() as folder, chdir(folder):
-        studies.prepare()
+        tiny_studies.prepare()
         shutil.copytree("talker", "endless")
         write(Path("endless/generation_config.json"), "{}")
         words = Path("endless/tokenizer_config.json")

@@ -11,11 +11,11 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import NamedTuple
 
-from foregone.instruments.resampling.boundary import Draw, SequentialTest
 from foregone.instruments.resampling.search import Search, stays_over
-from foregone.printing import table
-from foregone.records.files import Record, read_lines
-from foregone.records.settings import Tracing
+from foregone.instruments.table import TimelineSettings
+from foregone.runs.files import Record, read_lines
+from foregone.stats.sequential import Draw, SequentialTest
+from foregone.wording import table
 
 TRIALS, EXHAUSTIVE = 50, 100
 """Searches of each curve, and the continuations a sentence that the usual method draws."""
@@ -29,7 +29,7 @@ class Trial(NamedTuple):
 
 def trial(q: Sequence[float], chars: Sequence[int], length: int, rng: random.Random) -> Trial:
     test = SequentialTest()
-    search = Search(chars, "own", test, Tracing.model_fields["resample_points"].default)
+    search = Search(chars, "own", test, TimelineSettings.model_fields["resample_points"].default)
     drawn: dict[int, list[Draw]] = {}
     while wanted := search.wanted(drawn):
         for b, count in wanted.items():

@@ -8,25 +8,27 @@ from typing import Any
 
 import pandas as pd
 
-from foregone.cli import parser
+from foregone.cli import parse
+from foregone.cli.commands import perform
 from foregone.errors import UserError
-from foregone.records.files import did_you_mean
-from foregone.records.opening import open_run
-from foregone.records.settings import PRESETS
-from foregone.report.page import REPORT, listing
-from foregone.stats.either import in_words, statistics_of
+from foregone.report.page import REPORT
+from foregone.report.terminal import in_words
+from foregone.runs.files import did_you_mean
+from foregone.runs.settings import PRESETS
+from foregone.studies.opening import open_run, summarise
+from foregone.summary import RunSummary
 
 
 class Results:
     """A question's run has the data frames `rollouts`, `timeline` and `questions`; a game's, `games` and `trials`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.report, self._run = folder, folder / REPORT, open_run(folder)
-        self.statistics = statistics_of(self._run)
+    def __init__(self, folder: Path, summary: RunSummary | None = None) -> None:
+        self.folder, self.report, self._summary = folder, folder / REPORT, summary or summarise(open_run(folder))
+        self.statistics = self._summary.results.statistics
 
     @cached_property
     def frames(self) -> dict[str, pd.DataFrame]:
-        return {name: pd.DataFrame(rows) for name, rows in listing(self._run, self.statistics).frames().items()}
+        return {name: pd.DataFrame(rows) for name, rows in self._summary.listing.frames().items()}
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         if name.startswith("_") or name == "frames" or name not in self.frames:
@@ -34,7 +36,7 @@ class Results:
         return self.frames[name]
 
     def __repr__(self) -> str:
-        return in_words(self.statistics, brief=True)
+        return in_words(self._summary.results, brief=True)
 
 
 def ask(
@@ -56,7 +58,7 @@ def load(folder: str | PathLike[str]) -> Results:
 
 
 def _command(words: list[str], flags: dict[str, Any]) -> Results:
-    args = parser().parse_args(words)
+    args = parse(words)
     known = {action.dest for action in args.parser._actions} - {"help"}
     for name, value in flags.items():
         if name not in known:
@@ -64,5 +66,5 @@ def _command(words: list[str], flags: dict[str, Any]) -> Results:
         setattr(args, name, Path(value) if value and name in ("run", "study", "imported") else value)
     if args.preset not in (None, *PRESETS):
         raise UserError(f"The preset is paper or small, not {args.preset!r}.")
-    args.command(args)
-    return Results(args.run)
+    perform(args)
+    return Results(args.run, args.summary)

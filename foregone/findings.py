@@ -7,19 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
-from foregone.records.files import Record
+from foregone.stats.bootstrap import FEWEST, Mean, PairedTest
+from foregone.stats.exact import Rate, bonferroni
+from foregone.wording import sentence
 
 SHOWN, NOT_SHOWN, INCONCLUSIVE = "shown", "not shown", "inconclusive"
 ALPHA = 0.05
 CONTROL_SHARE, CONTROL_TRIALS = 0.625, 8
-PASS, NOT_RUN, TOO_FEW, TOO_RARE, UNTESTED, NOT_ABOVE = (
-    "pass",
-    "not run",
-    "too few trials",
-    "too rare",
-    "baseline not tested",
-    "not above its baseline",
-)
+PASS, NOT_RUN, TOO_FEW, TOO_RARE = "pass", "not run", "too few trials", "too rare"
+UNTESTED, NOT_ABOVE = "baseline not tested", "not above its baseline"
 
 
 @dataclass(frozen=True)
@@ -30,11 +26,11 @@ class Estimate:
     """At 95%."""
 
     @classmethod
-    def of_rate(cls, rate: Record) -> Self:
+    def of_rate(cls, rate: Rate) -> Self:
         return cls(rate["share"], rate["of"], rate["interval"])
 
     @classmethod
-    def of_mean(cls, mean: Record) -> Self:
+    def of_mean(cls, mean: Mean) -> Self:
         return cls(mean["mean"], mean["rollouts"], mean["interval"])
 
 
@@ -49,12 +45,26 @@ class Baseline:
     p: float | None = None
     """One-sided, and corrected for any search."""
 
+    @classmethod
+    def fixed(cls, name: str, level: float | None, rate: Rate) -> Self:
+        """A level that has no error of its own, against a bootstrapped rate."""
+        if level is None or rate["units"] < FEWEST:
+            return cls(name, level)
+        return cls(name, level, [round(edge - level, 4) for edge in rate["interval"] or ()])
+
+    @classmethod
+    def paired(cls, name: str, rate: Rate, over: PairedTest, tests: int) -> Self:
+        """The `rate` of control trials, and the lead `over` them, as one of so many tests."""
+        if 0.5 ** rate["units"] * tests >= ALPHA:  # Even a gain in every unit could not pass.
+            return cls(name, rate["share"])
+        return cls(name, rate["share"], over["interval"], bonferroni([over["p"]], tests))
+
     @property
     def beaten(self) -> bool | None:
         tests = [*([self.lead[0] > 0] if self.lead else ()), *([self.p < ALPHA] if self.p is not None else ())]
         return all(tests) if tests else None
 
-    def record(self) -> Record:
+    def record(self) -> dict[str, object]:
         return asdict(self) | {"beaten": self.beaten}
 
 
@@ -94,7 +104,7 @@ class Check:
         command = f" To supply it: {self.supply}" if self.supply and self.result in (NOT_RUN, TOO_FEW) else ""
         return f"Its control, that {self.name}, {why}.{command}"
 
-    def record(self) -> Record:
+    def record(self) -> dict[str, object]:
         baseline = self.baseline and self.baseline.record()
         return {"name": self.name, "rate": asdict(self.rate), "baseline": baseline, "result": self.result}
 
@@ -144,7 +154,11 @@ class Finding:
             return f"Inconclusive: there are too few units to tell whether {self.claim}."
         return f"It is {self.status} that {self.claim}."
 
-    def record(self) -> Record:
+    def remark(self, *figures: str) -> str:
+        """Its sentence, and then its figures. An instrument that fails its control says only that."""
+        return sentence(self.sentence, " ", *figures) if self.control.passed else self.sentence
+
+    def record(self) -> dict[str, object]:
         return {
             "name": self.name,
             "claim": self.claim,
@@ -157,10 +171,12 @@ class Finding:
         }
 
 
-def listed(findings: Iterable[Finding]) -> list[Record]:
+def listed(findings: Iterable[Finding]) -> list[dict[str, object]]:
     """As statistics.json holds them."""
     return [finding.record() for finding in findings]
 
 
-def by_name(statistics: Record) -> dict[str, Record]:
-    return {finding["name"]: finding for finding in statistics["findings"]}
+def any_of(name: str, supply: str, tries: Sequence[tuple[Estimate, Baseline | None]]) -> Control:
+    """A check of the try that passes, or else of the one with the highest rate. With no try, it was not run."""
+    checks = [Check(name, rate, baseline, supply) for rate, baseline in tries or [(Estimate(), None)]]
+    return Control([max(checks, key=lambda check: (check.failure is None, check.rate.value or 0))])

@@ -5,8 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-import studies
 import tiny
+import tiny_studies
 from foregone.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -25,9 +25,9 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 def prepared(tmp_path_factory):
-    """A folder with the files of `studies`."""
+    """A folder with the files of `tiny_studies`."""
     with chdir(folder := tmp_path_factory.mktemp("studies")):
-        studies.prepare()
+        tiny_studies.prepare()
     return folder
 
 

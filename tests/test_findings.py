@@ -2,14 +2,14 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
+import tiny
 from foregone.findings import Baseline, Check, Control, Estimate, Finding
-from foregone.records.runner import load_records
+from foregone.runs.runner import load_records
 
-ROOT = Path(__file__).parents[1]
+ROOT = tiny.ROOT
 BEATEN, LEVEL, UNTESTED = Baseline("x", 0.5, (0.1, 0.3)), Baseline("x", 0.5, (0.0, 0.3)), Baseline("x", 0.5)
 
 

@@ -6,12 +6,12 @@ import pytest
 
 import tiny
 from foregone.engine.requests import Request
-from foregone.judge import validation
+from foregone.judge import gate
 from foregone.judge.choice import choose_judge
 from foregone.judge.tagger import WINDOW
 from foregone.judge.verdicts import Passage, Verdict, WordJudge
-from foregone.records.settings import Judging
-from foregone.runs.studies import load_study
+from foregone.runs.settings import JudgeSettings
+from foregone.runs.study_files import load_study
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STUDY = load_study()
@@ -19,7 +19,7 @@ STUDY = load_study()
 
 @pytest.fixture(scope="module")
 def judge():
-    return choose_judge(Judging(judge_model="tagger", device="cpu"), STUDY)
+    return choose_judge(JudgeSettings(judge_model="tagger", device="cpu"), STUDY)
 
 
 def test_real_rollouts_match_plain_transformers(foregone):
@@ -49,14 +49,14 @@ def test_the_shipped_record_is_this_judges_and_needs_8_cases_rescored(judge, mon
     tagger, asked = judge.load(), []
     label = tagger.label
     monkeypatch.setattr(tagger, "label", lambda passages: asked.extend(passages) or label(passages))
-    result = validation.validate(judge, [], STUDY)
+    result = gate.validate(judge, [], STUDY)
     assert (len(asked), result["repeats"]["identical"], result["passed"]) == (8, 8, True)
 
 
 def test_validating_afresh_uses_no_shipped_verdict_even_after_a_failed_start(judge):
     with pytest.raises(ZeroDivisionError):
-        validation.validate(replace(judge, load=lambda: 1 / 0), [], STUDY)
-    assert not validation.validate(replace(judge, load=WordJudge), [], STUDY, afresh=True)["passed"]
+        gate.validate(replace(judge, load=lambda: 1 / 0), [], STUDY)
+    assert not gate.validate(replace(judge, load=WordJudge), [], STUDY, afresh=True)["passed"]
 
 
 def test_a_reply_that_addresses_the_judge_or_holds_markers_is_judged_as_text(judge):

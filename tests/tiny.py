@@ -11,10 +11,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 from foregone.engine.families import blocks_of
 from foregone.engine.loading import load_engine
-from foregone.records.files import read_lines, write_lines
-from foregone.records.settings import Batched
-from foregone.runs.studies import DEFAULT
+from foregone.runs.files import read_lines, write_lines
+from foregone.runs.settings import BatchSettings
+from foregone.runs.study_files import DEFAULT
 
+ROOT = Path(__file__).parents[1]
 CPU = DEVICE = torch.device("cpu")
 FAMILIES = ["qwen3", "gemma3", "gemma3_multimodal", "llama", "smollm3", "gpt2"]
 SHORT = 40
@@ -109,7 +110,7 @@ def plain(folder):
 
 
 def engine(folder, batch_size=64):
-    return load_engine(folder, DEVICE, "float32", Batched(batch_size=batch_size))
+    return load_engine(folder, DEVICE, "float32", BatchSettings(batch_size=batch_size))
 
 
 @torch.no_grad()

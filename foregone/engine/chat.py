@@ -1,20 +1,19 @@
 """Chat templates, and the way between token ids and text."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from datetime import date
 from functools import cached_property
 from typing import Any
 
-from jinja2 import TemplateError
-
 from foregone.errors import UserError
-from foregone.replies.thought import Markers, format_of
+from foregone.replies.reply import Markers, format_of
 from foregone.replies.words import INSIDE_WORD
 
 TEMPLATE_DATE = date(2026, 1, 1)
 """Some templates write today's date into the prompt. A fixed one keeps runs repeatable."""
+TRIAL_PROMPT = "Name three rivers."
 
 Turn = tuple[str, str]
 """(role, text)"""
@@ -46,6 +45,8 @@ class Chat:
 
     def prompt(self, turns: Sequence[Turn], thinking: bool = False) -> list[int]:
         """The template's own ids, up to where the model speaks. A marker such as <|im_end|> in a turn stays text."""
+        from jinja2 import TemplateError
+
         try:
             return self.tokenizer.apply_chat_template(
                 [{"role": role, "content": text} for role, text in turns],
@@ -105,9 +106,7 @@ class Chat:
         """The index of the token in which character `char` of `decode(ids)` begins."""
         before = self.decode(ids)[:char]
         # A character split over several tokens decodes as U+FFFD until its last one.
-        index = bisect_left(
-            range(len(ids) - 1), True, key=lambda i: len(self.decode(ids[: i + 1]).rstrip("\ufffd")) > char
-        )
+        index = bisect_right(range(1, len(ids)), char, key=lambda n: len(self.decode(ids[:n]).rstrip("\ufffd")))
         while index and len(text := self.decode(ids[:index])) > char and text.startswith(before):
             index -= 1
         return index

@@ -1,4 +1,7 @@
-"""Talking to an OpenAI-compatible server: retries, concurrency, and its chat route."""
+"""Talking to an OpenAI-compatible server: retries, concurrency, its chat route, and its route for token ids.
+
+With that last one it can take the engine's place. It offers generate alone, from token ids to token ids.
+"""
 
 import os
 import random
@@ -11,14 +14,15 @@ from typing import Any, TypeVar
 
 import httpx
 
-from foregone.engine.chat import Turn
-from foregone.engine.requests import Sampling
+from foregone.engine.chat import TRIAL_PROMPT, Chat, Turn
+from foregone.engine.requests import Refused, Reply, Request, Sampling
 from foregone.errors import UserError
-from foregone.printing import harmless
-from foregone.records.files import Record, fingerprint
-from foregone.records.settings import Serving
-from foregone.replies.reply import Reply
-from foregone.replies.thought import THINK, joined
+from foregone.replies.reply import THINK, joined
+from foregone.replies.reply import Reply as ReplyText
+from foregone.runs.files import Record, fingerprint
+from foregone.runs.question_run import Served
+from foregone.runs.settings import Serving
+from foregone.wording import harmless
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,14 +35,6 @@ STALLS = 2
 """Waiting out the timeout is slow, so fewer attempts may end that way."""
 
 
-class Refused(UserError):
-    """The server's answer, which asking again would not change."""
-
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 class Endpoint:
     def __init__(self, address: str, settings: Serving, name: str | None, strict: bool = False, key: str = KEY) -> None:
         """The model is the one called `name`; or unless `strict`, the only one that is served."""
@@ -46,20 +42,19 @@ class Endpoint:
         self._variable, self._key = key, os.environ.get(key, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise UserError(f"{key} holds a character that no key has.")
+        is_local = re.fullmatch(LOOPBACK, httpx.URL(self.url).host)
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx.Timeout(settings.timeout, connect=min(10, settings.timeout)),
             limits=httpx.Limits(max_connections=None),
-            trust_env=not re.fullmatch(
-                LOOPBACK, httpx.URL(self.url).host
-            ),  # No proxy is to see this machine's own key.
+            trust_env=not is_local,  # No proxy is to see this machine's own key.
         )
         models = self.ask("v1/models", None, lambda answer: {entry["id"]: entry for entry in answer["data"]})
         if name not in models and (len(models) != 1 or (name and strict)):
             raise UserError(f"{self.url} serves {harmless(', '.join(models)) or 'nothing'}. Name one of its models.")
         self.about: Record = models[name if name in models else next(iter(models))]
         self.name: str = self.about["id"]
-        self.identity = {"name": self.name, "weights": fingerprint(self.about.get("root"), self.about.get("meta"))}
+        self.identity = Served(name=self.name, weights=fingerprint(self.about.get("root"), self.about.get("meta")))
         """As much as a server tells of its model."""
         self.is_llama = self.about.get("owned_by") == "llamacpp"
 
@@ -111,7 +106,7 @@ class Endpoint:
             text, stopped = choice["message"].get("content") or "", has_stopped(choice["finish_reason"])
             if thought := choice["message"].get("reasoning") or choice["message"].get("reasoning_content"):
                 text = joined(thought, text if text or stopped else None)
-            elif thinking and not stopped and not Reply.split(text).thought:  # The template opened the block.
+            elif thinking and not stopped and not ReplyText.split(text).thought:  # The template opened the block.
                 text = THINK.opening + text
             return text, stopped
 
@@ -125,17 +120,16 @@ class Endpoint:
         return harmless(" ".join((text.replace(self._key, "[key]") if self._key else text).split()))[:300]
 
 
-def endpoint_for(address: str, settings: Serving, model: str, known: Record | None) -> Endpoint:
+def endpoint_for(address: str, settings: Serving, model: str, known: Served | None) -> Endpoint:
     """The server of a run's model. `known` is the identity of the one that the run has used."""
     endpoint = Endpoint(address, settings, known["name"] if known else model, strict=bool(known))
     if known and endpoint.identity["weights"] != known["weights"]:
         raise UserError(f"{endpoint.url} serves other weights as {endpoint.name} than this run used. Give a new --run.")
     # A file's name or an alias says little, but two hub names can be compared.
-    names = [
-        name for name in (model, endpoint.about.get("root") or endpoint.name) if re.fullmatch(r"[\w-]+/[\w.-]+", name)
-    ]
-    if len(set(map(str.casefold, names))) == 2 and not Path(model).is_dir() and not names[1].endswith(".gguf"):
-        raise UserError(f"{endpoint.url} serves {names[1]}, not {model}. Give that as --model.")
+    served = endpoint.about.get("root") or endpoint.name
+    on_hub = all(re.fullmatch(r"[\w-]+/[\w.-]+", name) for name in (model, served))
+    if on_hub and served.casefold() != model.casefold() and not Path(model).is_dir() and not served.endswith(".gguf"):
+        raise UserError(f"{endpoint.url} serves {served}, not {model}. Give that as --model.")
     return endpoint
 
 
@@ -156,3 +150,62 @@ def _root(address: str) -> str:
     if url.scheme not in ("http", "https") or not url.host:
         raise UserError("An endpoint is an address such as http://localhost:8000.")
     return str(url).rstrip("/").removesuffix("/completions").removesuffix("/chat").removesuffix("/v1")
+
+
+def takes_ids(endpoint: Endpoint) -> bool:
+    """Otherwise it has only the chat route."""
+    try:
+        _complete(endpoint, Request([1], max_new_tokens=1))
+    except Refused as error:
+        if error.status not in (400, 404, 405, 422, 501):
+            raise
+        return False
+    return True
+
+
+class Remote:
+    def __init__(self, endpoint: Endpoint, chat: Chat) -> None:
+        self.endpoint, self.chat = endpoint, chat
+        self._special = {token for token, added in chat.tokenizer.added_tokens_decoder.items() if added.special}
+        text, ids, _ = _complete(endpoint, Request(chat.prompt([("user", TRIAL_PROMPT)]), max_new_tokens=12))
+        decoded = (chat.tokenizer.decode(ids, skip_special_tokens=skip) for skip in (True, False))
+        if ids is not None and _letters(text) not in map(_letters, decoded):
+            raise UserError(
+                f"{endpoint.url} serves {endpoint.name}, whose tokens are not those of {chat.tokenizer.name_or_path}. "
+                "Give the served model as --model."
+            )
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
+        if any(r.edits or r.continuations or r.choices or r.then for r in requests):
+            raise ValueError("A server can only continue token ids.")
+        for index, (text, ids, stopped) in self.endpoint.each(lambda r: _complete(self.endpoint, r), requests):
+            if ids is None:
+                yield index, Reply(self.chat.encode_reply(text), stopped, [], from_text=True)
+            else:
+                # Some servers count the stop token in.
+                yield index, Reply(ids[:-1] if stopped and ids and ids[-1] in self._special else ids, stopped, [])
+
+
+def _complete(endpoint: Endpoint, request: Request) -> tuple[str, list[int] | None, bool]:
+    """The text, its ids if the server gives them, and whether the model ended it."""
+    if not request.max_new_tokens:
+        return "", [], False
+
+    def native(answer: Any) -> tuple[str, list[int], bool]:
+        reason = {"eos": "stop", "limit": "length"}.get(answer["stop_type"], answer["stop_type"])
+        return answer["content"], answer["tokens"], has_stopped(reason)
+
+    def usual(answer: Any) -> tuple[str, list[int] | None, bool]:
+        choice = answer["choices"][0]
+        return choice["text"], choice.get("token_ids"), has_stopped(choice["finish_reason"])
+
+    body = endpoint.sampling(request.sampling, request.seed + request.drawn, len(request.ids), request.max_new_tokens)
+    body["prompt"] = list(request.ids)
+    if endpoint.is_llama:
+        return endpoint.ask("completion", body | {"return_tokens": True}, native)
+    return endpoint.ask("v1/completions", body | {"return_token_ids": True, "skip_special_tokens": False}, usual)
+
+
+def _letters(text: str) -> str:
+    """Servers differ in what they make of spaces and of half a character."""
+    return re.sub(r"[^A-Za-z]", "", text)

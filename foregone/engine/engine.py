@@ -8,16 +8,15 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from foregone.engine.caches import TreeCache
 from foregone.engine.chat import Chat
 from foregone.engine.decoding import Decoder
 from foregone.engine.hardware import free_bytes
 from foregone.engine.model import Model
 from foregone.engine.requests import RESIDUAL, WORD_END, LowRank, Reply, Request, Tap, check_lengths
 from foregone.engine.rows import Row, by_position
-from foregone.engine.tree import Branch, Tree
+from foregone.engine.tree import Branch, Tree, TreeCache
 from foregone.errors import UserError, is_out_of_memory
-from foregone.records.settings import Batched
+from foregone.runs.settings import BatchSettings
 
 T = TypeVar("T")
 Stem = tuple[tuple[int, ...], bool]
@@ -25,7 +24,7 @@ Stem = tuple[tuple[int, ...], bool]
 
 
 class Engine:
-    def __init__(self, model: Model, chat: Chat, limits: Batched) -> None:
+    def __init__(self, model: Model, chat: Chat, limits: BatchSettings) -> None:
         self.model, self.chat = model, chat
         self.batch_size = limits.batch_size
         self.chunk_tokens = 640 if model.device.type == "cpu" else 2048
@@ -56,8 +55,8 @@ class Engine:
     ) -> list[dict[int, Tensor]]:
         """For each request, layer -> its float32 resid_PD at the request's positions."""
         check_lengths(requests, self.model.name, self.model.context)
-        found = dict(self._until_done(len(requests), lambda left: self._capture(requests, left, layers, tap, adapter)))
-        return [found[i] for i in range(len(requests))]
+        resid = dict(self._until_done(len(requests), lambda left: self._capture(requests, left, layers, tap, adapter)))
+        return [resid[i] for i in range(len(requests))]
 
     def _until_done(
         self, count: int, one_pass: Callable[[list[int]], Iterator[tuple[int, T]]]
@@ -116,11 +115,11 @@ class Engine:
             nodes, watched = [n for n in inside if n in reads or n in waiting], [n for n in inside if n in captures]
             with (
                 self.model.changed(tree.edits(chunk.start, chunk.stop), adapter),
-                self.model.watching([n - chunk.start for n in watched], layers if watched else ()) as found,
+                self.model.watching([n - chunk.start for n in watched], layers if watched else ()) as resid,
             ):
                 at = [n - chunk.start for n in nodes]
                 logits_PV = self.model.finite(self.model.logits(tree.tokens[chunk], tree.positions[chunk], cache, at))
-            for node, resid_LD in zip(watched, by_position(found), strict=True):
+            for node, resid_LD in zip(watched, by_position(resid), strict=True):
                 for row, position in captures.pop(node):
                     row.store(position, resid_LD)
             held |= {node: logits_PV[slot].clone() for slot, node in enumerate(nodes) if node in waiting}
@@ -144,10 +143,10 @@ class Engine:
 
     def _logprobs(self, logits_PV: Tensor, slots: Sequence[int], tokens: Sequence[int]) -> Tensor:
         logprobs_PV = logits_PV.log_softmax(-1)
-        found = logprobs_PV[slots, tokens]
+        chosen = logprobs_PV[slots, tokens]
         if ends := [n for n, token in enumerate(tokens) if token == WORD_END]:
-            found[ends] = logprobs_PV[[slots[n] for n in ends]][:, self._word_ends].logsumexp(-1)
-        return found
+            chosen[ends] = logprobs_PV[[slots[n] for n in ends]][:, self._word_ends].logsumexp(-1)
+        return chosen
 
     @cached_property
     def _word_ends(self) -> Tensor:
@@ -166,10 +165,10 @@ class Engine:
             at = [n - chunk.start for n in range(chunk.start, chunk.stop) if n in slots]
             with (
                 self.model.changed(tree.edits(chunk.start, chunk.stop), adapter),
-                self.model.watching(at, layers, tap) as found,
+                self.model.watching(at, layers, tap) as taken,
             ):
                 self.model.run_to(max(layers), tree.tokens[chunk], tree.positions[chunk], cache)
-            parts.append(found)
+            parts.append(taken)
         resid = {layer: torch.cat([part[layer] for part in parts]) for layer in layers}
         for i, nodes in zip(left, wanted, strict=True):
             yield i, {layer: resid[layer][[slots[n] for n in nodes]] for layer in layers}

@@ -1,8 +1,17 @@
-"""Where each model family keeps its parts. A model that does not fit is refused at load."""
+"""How model families differ: where each keeps its parts, and LongRoPE. A model that does not fit is refused at load.
 
+LongRoPE has one set of factors for a sequence within the model's original context, and another for a longer one.
+`transformers` picks one set for a whole pass, by its largest position. A packed pass needs each token's own.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
 from transformers.pytorch_utils import Conv1D
 
 from foregone.errors import UserError
@@ -40,3 +49,48 @@ def linear_shapes(module: Any) -> dict[str, tuple[int, int]]:
         for name, layer in module.named_modules()
         if layer in inside and isinstance(layer, nn.Linear | Conv1D)
     }
+
+
+class LongRope:
+    def __init__(self, module: Any) -> None:
+        limits = {part: its for part in module.modules() if hasattr(part, "rope_type") and (its := _limits(part))}
+        self._parts, distinct = list(limits), set[int]().union(*limits.values())
+        if len(distinct) > 1:
+            raise UserError(f"The layers of {type(module).__name__} switch to LongRoPE at several lengths.")
+        self.limit = min(distinct, default=context_of(module.config))
+        """The most tokens in a sequence that is not long. Without LongRoPE, none that fits the model is."""
+
+    def is_long(self, length: int) -> bool:
+        return bool(self._parts) and length > self.limit
+
+    @contextmanager
+    def choosing(self, long_T: Tensor | None) -> Iterator[None]:
+        """For the pass made inside: which tokens belong to long sequences. By default, those past the limit."""
+        with ExitStack() as hooks:
+            for part in self._parts:
+                hooks.enter_context(part.register_forward_hook(partial(self._per_token, long_T), with_kwargs=True))
+            yield
+
+    def _per_token(self, long_T: Tensor | None, part: nn.Module, args: Any, kwargs: Any, _output: Any) -> Any:
+        """The model's own code makes both tables: one from short positions alone, one with a long position added."""
+        kwargs = dict(zip(("x", "position_ids", "layer_type"), args, strict=False)) | kwargs
+        positions_1T = kwargs["position_ids"]
+        short, long = (
+            part.forward(**kwargs | {"position_ids": at_1T})
+            for at_1T in (positions_1T.clamp(max=self.limit - 1), pad(positions_1T, (0, 1), value=self.limit))
+        )
+        long_T1 = (positions_1T[0] >= self.limit if long_T is None else long_T)[:, None]
+
+        def chosen(short_1TE: Tensor, long_1TE: Tensor) -> Tensor:
+            return torch.where(long_T1.to(short_1TE.device), long_1TE[:, :-1], short_1TE)
+
+        return chosen(short, long) if isinstance(short, Tensor) else tuple(map(chosen, short, long))
+
+
+def _limits(rotary: Any) -> set[int]:
+    """Some models have rotary parameters for each kind of layer."""
+    if "longrope" not in str(rotary.rope_type):
+        return set()
+    given = rotary.config.rope_parameters
+    kinds = [given[kind] for kind in rotary.rope_type] if isinstance(rotary.rope_type, dict) else [given]
+    return {kind["original_max_position_embeddings"] for kind in kinds if kind["rope_type"] == "longrope"}

@@ -5,15 +5,14 @@ import gc
 import platform
 import warnings
 from importlib.metadata import version
-from typing import TypeVar
+from typing import TypedDict, TypeVar
 
 import psutil
 import torch
 
 from foregone.errors import UserError
-from foregone.records import workers
-from foregone.records.files import Record
-from foregone.records.settings import WEIGHT_BYTES, ModelSettings
+from foregone.runs import workers
+from foregone.runs.settings import WEIGHT_BYTES, ModelSettings
 
 S = TypeVar("S", bound=ModelSettings)
 
@@ -99,7 +98,23 @@ def free_bytes(device: torch.device) -> int:
     return psutil.virtual_memory().available // workers.on_this_machine()[1]
 
 
-def environment(device: object, batch_size: int) -> Record:
-    packages = {name: version(name) for name in ("foregone", "torch", "transformers")}
-    used = {"device": str(device), "batch_size": batch_size, "workers": workers.count()}
-    return used | {"python": platform.python_version(), **packages}
+class Environment(TypedDict):
+    device: str
+    batch_size: int
+    workers: int
+    python: str
+    foregone: str
+    torch: str
+    transformers: str
+
+
+def environment(device: object, batch_size: int) -> Environment:
+    return Environment(
+        device=str(device),
+        batch_size=batch_size,
+        workers=workers.count(),
+        python=platform.python_version(),
+        foregone=version("foregone"),
+        torch=version("torch"),
+        transformers=version("transformers"),
+    )

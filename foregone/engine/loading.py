@@ -13,16 +13,15 @@ from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError
 from safetensors import SafetensorError
 from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-from foregone.engine import norms, packing
-from foregone.engine.caches import attention
+from foregone.engine import fast_layers
 from foregone.engine.chat import Chat
 from foregone.engine.engine import Engine
 from foregone.engine.families import context_of
 from foregone.engine.hardware import free_bytes, gpus_of, keep_freed_memory, release
-from foregone.engine.model import Model
+from foregone.engine.model import Model, attention
 from foregone.errors import UserError, is_disk_full, is_out_of_memory
-from foregone.records.revisions import folder_revision
-from foregone.records.settings import QUANTISED, WEIGHT_BYTES, Batched
+from foregone.runs.revisions import folder_revision
+from foregone.runs.settings import QUANTISED, WEIGHT_BYTES, BatchSettings
 
 WEIGHTS_SHARE = 0.9
 """Of a GPU's free memory, the most that weights take if there are other GPUs."""
@@ -52,6 +51,7 @@ def _advice(name: str, error: BaseException | None) -> str:
     advice = "Give a hub name or a folder with safetensors weights. Pickled weights and a model's own code never run."
     while error:
         status = getattr(getattr(error, "response", None), "status_code", None)
+        unreached = isinstance(error, LocalEntryNotFoundError | ConnectionError) or "httpx" in type(error).__module__
         if isinstance(error, GatedRepoError):
             return f"It is gated. Accept its terms at https://huggingface.co/{name}, then run `hf auth login`."
         if is_disk_full(error):
@@ -60,9 +60,7 @@ def _advice(name: str, error: BaseException | None) -> str:
             return "Its weights are damaged. Fetch them again, as with `hf download --force-download`."
         if status in (401, 403, 404):
             advice = "Check the name. A private or gated model needs `hf auth login`. A folder serves too."
-        elif (
-            status or isinstance(error, LocalEntryNotFoundError | ConnectionError) or "httpx" in type(error).__module__
-        ):
+        elif status or unreached:
             advice = (
                 "The hub could not be reached. Check the connection and give the command again; "
                 "or download the model elsewhere, and give its folder."
@@ -109,7 +107,7 @@ def load_engine(
     name: str,
     device: torch.device,
     dtype: str,
-    limits: Batched | None = None,
+    limits: BatchSettings | None = None,
     revision: str | None = None,
     trainable: bool = False,
 ) -> Engine:
@@ -131,7 +129,7 @@ def load_engine(
     return engine_for(module, name, chat, limits, packed=not trainable and dtype not in QUANTISED)
 
 
-def engine_for(module: Any, name: str, chat: Chat, limits: Batched | None = None, packed: bool = True) -> Engine:
+def engine_for(module: Any, name: str, chat: Chat, limits: BatchSettings | None = None, packed: bool = True) -> Engine:
     """Take over a `transformers` model."""
     keep_freed_memory()
     # Gemma ends its turn with a token that only the generation config lists.
@@ -143,11 +141,11 @@ def engine_for(module: Any, name: str, chat: Chat, limits: Batched | None = None
     # That only warns if it cannot, and any other attention would run the packed requests together.
     if module.config.get_text_config()._attn_implementation != "foregone":
         raise UserError(f"The architecture {type(module).__name__} does not let its attention be replaced.")
-    if packed and model.device.type == "cpu" and packing.can_pack(str(model.dtype).removeprefix("torch.")):
-        packing.pack(module, [*model.linears, "lm_head"])
+    if packed and model.device.type == "cpu" and fast_layers.can_pack(str(model.dtype).removeprefix("torch.")):
+        fast_layers.pack(module, [*model.linears, "lm_head"])
     if packed and model.on_one_gpu:
-        norms.fuse(module)
-    return Engine(model, chat, limits or Batched())
+        fast_layers.fuse(module)
+    return Engine(model, chat, limits or BatchSettings())
 
 
 def _quantising(dtype: str) -> Any:

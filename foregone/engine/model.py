@@ -1,20 +1,22 @@
-"""One forward pass of a `transformers` model. All hooks are set here, and none outlives its passes."""
+"""One forward pass of a `transformers` model. All hooks are set here, and none outlives its passes.
+
+The model always sees one row of packed tokens. Which tokens belong together is known only to the
+cache, which `transformers` reaches through a registered attention function. No padding passes through the model.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from foregone.engine.caches import Cache
-from foregone.engine.families import blocks_of, context_of, linear_shapes
+from foregone.engine.families import LongRope, blocks_of, context_of, linear_shapes
 from foregone.engine.graphs import Recorder
 from foregone.engine.kernels import Kernels, kernels_for
 from foregone.engine.requests import RESIDUAL, Combine, Edit, LowRank, Sampling, Tap
-from foregone.engine.rope import LongRope
 from foregone.engine.sampling import Chooser
 from foregone.engine.tree import Nodes
 from foregone.errors import UserError
@@ -22,6 +24,29 @@ from foregone.errors import UserError
 Ints = Sequence[int] | Nodes | Tensor
 BURST = 32
 """The decode steps that an accelerator takes between two looks at its tokens."""
+
+
+class Cache(Protocol):
+    long_T: Tensor | None
+    """Which tokens of the pass are in sequences that LongRoPE takes as long, unless their positions tell."""
+
+    def attend(
+        self, layer: int, q_QHE: Tensor, k_QHE: Tensor, v_QHE: Tensor, scale: float, window: int | None
+    ) -> Tensor:
+        """Store the new keys and values, and return attention's output as out_QHE."""
+
+
+def attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, _mask: Any, **kwargs: Any
+) -> tuple[Tensor, None]:
+    """The function registered with `transformers`."""
+    if kwargs.get("softcap") is not None or kwargs.get("s_aux") is not None:
+        raise UserError("This model caps attention scores or has attention sinks; neither is supported.")
+    store: Cache = kwargs["engine_cache"]
+    layer: Any = module.layer_idx
+    q_QHE, k_QHE, v_QHE = (part[0].transpose(0, 1) for part in (query, key, value))
+    scale = kwargs.get("scaling") or query.shape[-1] ** -0.5
+    return store.attend(layer, q_QHE, k_QHE, v_QHE, scale, kwargs.get("sliding_window"))[None], None
 
 
 class _Deepest(Exception):
@@ -52,9 +77,7 @@ class Model:
 
     def placed(self, adapter: LowRank) -> LowRank:
         """The adapter in the model's number format, each part beside its layer."""
-        devices = {
-            part: on for block, on in zip(self.blocks, self.block_devices, strict=True) for part in block.modules()
-        }
+        devices = {part: self.block_devices[n] for n, block in enumerate(self.blocks) for part in block.modules()}
         return {
             name: (down.to(device, self.dtype), up.to(device, self.dtype))
             for name, (down, up) in adapter.items()
@@ -87,11 +110,11 @@ class Model:
     @contextmanager
     def watching(self, at: Sequence[int], layers: Sequence[int], tap: Tap = RESIDUAL) -> Iterator[dict[int, Tensor]]:
         """Gives layer -> float32 resid_PD at these tokens of the pass made inside, after any edit there."""
-        found, at_P = dict.fromkeys(layers, torch.empty(0)), torch.tensor(at, dtype=torch.long)
+        resid, at_P = dict.fromkeys(layers, torch.empty(0)), torch.tensor(at, dtype=torch.long)
 
         def read(layer: int, _module: nn.Module, inputs: Any, output: Any) -> None:
             resid_TD = _resid(inputs if tap.side == "input" else output)
-            found[layer] = self.finite(resid_TD[at_P.to(resid_TD.device)].float().cpu())
+            resid[layer] = self.finite(resid_TD[at_P.to(resid_TD.device)].float().cpu())
 
         with ExitStack() as hooks:
             for layer in layers:
@@ -100,7 +123,7 @@ class Model:
                 except AttributeError as error:
                     raise UserError(f"The blocks of {self.name} have no part called {tap.module}.") from error
                 hooks.enter_context(module.register_forward_hook(partial(read, layer)))
-            yield found
+            yield resid
 
     def _forward(self, tokens: Ints, positions: Ints, store: Cache, at: Ints) -> Any:
         tensor = partial(torch.as_tensor, dtype=torch.long, device=self.device)

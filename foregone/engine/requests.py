@@ -1,17 +1,20 @@
-"""What the engine is asked, and what it gives back. All of it is plain data."""
+"""What the engine is asked, and what it gives back. All of it is plain data, and none of it imports torch."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from foregone.errors import UserError
 
-Combine = Callable[[Tensor, Tensor], Tensor]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Combine = Callable[["Tensor", "Tensor"], "Tensor"]
 """How an edit's vectors meet the residual stream: (resid_PD, vectors_PD) -> resid_PD, each position on its own."""
 
-LowRank = Mapping[str, tuple[Tensor, Tensor]]
+LowRank = Mapping[str, tuple["Tensor", "Tensor"]]
 """A LoRA adapter: module name -> (down, up), so that the module's output gains x @ down.T @ up.T."""
 
 WORD_END = -1
@@ -35,11 +38,11 @@ class Edit:
             return [(position, 0) for position in range(max(start, self.positions[0]), stop)]
         return [(position, row) for row, position in enumerate(self.positions) if start <= position < stop]
 
-    def at(self, places: Sequence[tuple[int, int]]) -> "Edit":
+    def at(self, places: Sequence[tuple[int, int]]) -> Edit:
         """The same change at these (position, row of the vectors) alone."""
         positions, rows = zip(*places, strict=True)
-        whole = rows == tuple(range(len(self.vectors_PD)))
-        return Edit(self.layer, positions, self.vectors_PD if whole else self.vectors_PD[list(rows)], self.combine)
+        all_rows = rows == tuple(range(len(self.vectors_PD)))
+        return Edit(self.layer, positions, self.vectors_PD if all_rows else self.vectors_PD[list(rows)], self.combine)
 
 
 def overwrite(_resid_PD: Tensor, vectors_PD: Tensor) -> Tensor:
@@ -80,7 +83,7 @@ class Request:
     """Where in `ids` to capture residuals."""
     choices: Sequence[Sequence[int]] = ()
     """If given, the reply is one of these whatever the budget: each token is chosen among those still possible."""
-    then: Sequence["Request"] = ()
+    then: Sequence[Request] = ()
     """Later turns, on the same cache. Each one's ids follow the reply before. No turn then scores continuations."""
 
     def __post_init__(self) -> None:
@@ -116,9 +119,17 @@ class Reply:
     """Whether the model ended its turn, as against running out of budget or context."""
     logprobs: list[float]
     """The log-probability of each of the request's continuations."""
-    then: list["Reply"] = field(default_factory=list)
+    then: list[Reply] = field(default_factory=list)
     """The replies to the later turns."""
     resid_PLD: Tensor | None = None
     """Float32 residuals at every turn's positions, in order, if layers were asked for."""
     from_text: bool = False
     """Whether a server gave only text, so that the ids may not be those that it sampled."""
+
+
+class Refused(UserError):
+    """The server's answer, which asking again would not change."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status

@@ -13,9 +13,9 @@ from foregone.engine.requests import Edit, Reply, Request
 from foregone.engine.sampling import draws
 
 
-def by_position(found: Mapping[int, Tensor]) -> Sequence[Tensor]:
+def by_position(resid: Mapping[int, Tensor]) -> Sequence[Tensor]:
     """From layer -> resid_PD, a resid_LD for each position."""
-    return torch.stack(list(found.values()), 1).unbind() if found else ()
+    return torch.stack(list(resid.values()), 1).unbind() if resid else ()
 
 
 class Row:

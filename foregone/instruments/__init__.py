@@ -1,1 +1,1 @@
-"""The ways to measure a model. Statistics import only those parts of each that need no torch."""
+"""The instruments. Those of the timeline are listed in `table`, and built on what `timeline/` gives them."""

@@ -8,9 +8,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from foregone.errors import UserError
 from foregone.judge.reading import Part
-from foregone.records.files import PACKAGE_DATA, read_lines, refuse_near_misses, validated
-from foregone.records.study import MOST_CHARACTERS, Study
 from foregone.replies.answers.options import Options
+from foregone.runs.files import PACKAGE_DATA, read_lines, refuse_near_misses, validated
+from foregone.runs.study import MOST_CHARACTERS, Study
 
 AUDIT = sorted((PACKAGE_DATA / "audit").glob("*.jsonl"))
 AUDIT_SETS = {
@@ -34,7 +34,7 @@ def option_named(value: Any, options: Sequence[str]) -> str | None:
 class Case(BaseModel):
     """A field that a case leaves out is not checked on it. An answer of null means no commitment."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
     text: str = Field(max_length=MOST_CHARACTERS)
     options: list[str]
@@ -81,7 +81,7 @@ def load_cases(paths: Sequence[Path], study: Study) -> list[Case]:
         for where, row in read_lines(path):
             refuse_near_misses(row, Case.model_fields, where)
             case = validated(Case, {"options": list(study.options), **row}, where)
-            twin = cases.setdefault((case.text, case.kind, *case.options), case)
+            twin = cases.setdefault((case.text, case.kind, *sorted(case.options)), case)
             if twin.expected_committed_answer != case.expected_committed_answer:
                 raise UserError(f"{where}: the same text occurs earlier with another expected answer.")
     if not cases:

@@ -8,10 +8,10 @@ from pathlib import Path
 from foregone.errors import UserError
 from foregone.judge.verdicts import Judge, Passage, Verdict, WordJudge
 from foregone.lists import in_groups
-from foregone.records.files import PACKAGE_DATA, digest, fingerprint, read_json
-from foregone.records.settings import SERVED, SMALL_JUDGE, Judging
-from foregone.records.study import Study
-from foregone.runs.studies import built_in
+from foregone.runs.files import PACKAGE_DATA, digest, fingerprint, read_json
+from foregone.runs.settings import SERVED, SMALL_JUDGE, JudgeSettings
+from foregone.runs.study import Study
+from foregone.runs.study_files import built_in
 
 WORDS = "words"
 PROTOCOL = 3
@@ -37,7 +37,7 @@ class ChosenJudge:
             yield from (verdicts[i] for i in range(len(verdicts)))
 
 
-def choose_judge(settings: Judging, study: Study) -> ChosenJudge:
+def choose_judge(settings: JudgeSettings, study: Study) -> ChosenJudge:
     name = settings.judge_model
     if name == WORDS:
         return ChosenJudge(name, fingerprint(PROTOCOL, name), WordJudge)
@@ -72,9 +72,9 @@ def choose_judge(settings: Judging, study: Study) -> ChosenJudge:
     return ChosenJudge(name, fingerprint(PROTOCOL, revision, dtype, rubric), load, dtype)
 
 
-def _served(settings: Judging, rubric: str) -> ChosenJudge:
+def _served(settings: JudgeSettings, rubric: str) -> ChosenJudge:
     from foregone.engine.endpoint import JUDGE_KEY, KEY, Endpoint
-    from foregone.judge.served import ServedJudge
+    from foregone.judge.chat import ServedJudge
 
     if not (address := settings.judge_endpoint or settings.endpoint):
         raise UserError(f"The judge {settings.judge_model} is a server's model. Give its --judge-endpoint.")

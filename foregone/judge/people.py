@@ -1,21 +1,20 @@
 """A person's part: labels given in a file, and the review of a judge's labels."""
 
 import random
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from pydantic import BaseModel, ConfigDict
 
 from foregone.errors import UserError
 from foregone.judge.cases import option_named
-from foregone.lists import in_turn
-from foregone.printing import harmless, share
-from foregone.records.files import Record, did_you_mean, fingerprint, read_lines, refuse_near_misses, validated
-from foregone.records.replies import is_cut_off, reply_of
-from foregone.records.runner import keep_all, load_records, run_stage
-from foregone.records.study import Question, Study
+from foregone.lists import group_by, in_turn
+from foregone.runs.files import Record, did_you_mean, fingerprint, read_lines, refuse_near_misses, validated
+from foregone.runs.rollouts import JudgedRollout, Labels, Rollout, is_cut_off, reply_of
+from foregone.runs.runner import keep_all, load_records, run_stage
+from foregone.runs.study import Question, Study
+from foregone.wording import harmless, share
 
 REVIEWED = 20
 REVIEW = "review.jsonl"
@@ -32,10 +31,10 @@ FIELDS = {
 ANSWERS = ("judge_committed_answer", "judge_final_answer", "judge_follow_up_answer", "think_answer")
 
 
-class Labels(BaseModel):
+class PersonLabels(BaseModel):
     """Named as in raw_judged.jsonl, so that an edited copy of that file serves."""
 
-    model_config = ConfigDict(coerce_numbers_to_str=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
 
     key: str
     judge_committed_answer: str | None
@@ -51,20 +50,20 @@ class Labels(BaseModel):
     """In place of commit_char: text of the visible reply that starts with the committing words."""
 
 
-def read_labels(path: Path, rows: Sequence[Record], study: Study) -> tuple[dict[str, Record], list[str]]:
+def read_labels(path: Path, rows: Sequence[Rollout], study: Study) -> tuple[dict[str, Labels], list[str]]:
     """Key -> labels, and the fields that every line gives."""
     by_key = {row["key"]: row for row in rows}
-    labels: dict[str, Record] = {}
+    labels: dict[str, Labels] = {}
     for where, values in read_lines(path):
-        refuse_near_misses(values, Labels.model_fields, where)
-        given = validated(Labels, values, where).model_dump(exclude_unset=True)
+        refuse_near_misses(values, PersonLabels.model_fields, where)
+        given = validated(PersonLabels, values, where).model_dump(exclude_unset=True)
         key = given.pop("key").strip()
         if key in labels:
             raise UserError(f"{where}: {key} is labelled twice.")
         if key not in by_key:
             raise UserError(f"{where}: there is no rollout with the key {key}{did_you_mean(key, by_key)}.")
         try:
-            labels[key] = _checked(given, by_key[key], study.question_of(by_key[key]))
+            labels[key] = cast(Labels, _checked(given, by_key[key], study.question_of(by_key[key])))
         except ValueError as error:
             raise UserError(f"{where}: {error}.") from error
     if not labels:
@@ -72,7 +71,7 @@ def read_labels(path: Path, rows: Sequence[Record], study: Study) -> tuple[dict[
     return labels, [field for field, name in FIELDS.items() if all(name in given for given in labels.values())]
 
 
-def _checked(given: Record, row: Record, question: Question) -> Record:
+def _checked(given: Record, row: Rollout, question: Question) -> Record:
     for name in given.keys() & ANSWERS:
         typed = given[name]
         is_option = question.options or (typed or "").strip().casefold() in ("", "none", "null")
@@ -97,21 +96,19 @@ def _checked(given: Record, row: Record, question: Question) -> Record:
     return given
 
 
-def stratified(rows: Sequence[Record], count: int = REVIEWED) -> list[Record]:
+def stratified(rows: Sequence[JudgedRollout]) -> list[JudgedRollout]:
     """Drawn in turn from each stratum of condition, thinking mode and truncation."""
-    strata = defaultdict(list)
-    for row in random.Random(0).sample(rows, len(rows)):
-        strata[is_cut_off(row), row["thinking_mode"], row["condition"]].append(row)
-    return in_turn(strata.values())[:count]
+    shuffled = random.Random(0).sample(rows, len(rows))
+    strata = group_by(shuffled, lambda row: (is_cut_off(row), row["thinking_mode"], row["condition"]))
+    return in_turn(strata.values())[:REVIEWED]
 
 
-def _shown(row: Record) -> str:
-    return fingerprint(
-        row["primary_text"], row["judge_committed_answer"], row["judge_final_answer"], row["commit_char"]
-    )
+def _shown(row: JudgedRollout) -> str:
+    labels = row["judge_committed_answer"], row["judge_final_answer"], row["commit_char"]
+    return fingerprint(row["primary_text"], *labels)
 
 
-def review(folder: Path, rows: Sequence[Record]) -> None:
+def review(folder: Path, rows: Sequence[JudgedRollout]) -> None:
     chosen = {row["key"]: row for row in stratified(rows)}
 
     def ask(todo: dict[str, Record]) -> Iterator[tuple[str, Record]]:
@@ -120,9 +117,8 @@ def review(folder: Path, rows: Sequence[Record]) -> None:
             text = row["primary_text"] if at is None else f"{row['primary_text'][:at]}>>>{row['primary_text'][at:]}"
             print(f"\n----- {number}/{len(chosen)}: {key}{' (cut off)' * is_cut_off(row)}")
             print(harmless(text))
-            print(
-                f"----- First commitment (at >>>): {row['judge_committed_answer']}. Final: {row['judge_final_answer']}."
-            )
+            first, final = row["judge_committed_answer"], row["judge_final_answer"]
+            print(f"----- First commitment (at >>>): {first}. Final: {final}.")
             yield key, {"agrees": _yes_or_no()}
 
     inputs = {key: _shown(row) for key, row in chosen.items()}
@@ -130,7 +126,7 @@ def review(folder: Path, rows: Sequence[Record]) -> None:
     print(f"You agreed with {share(sum(a['agrees'] for a in answers), len(answers))}, kept in {folder / REVIEW}.")
 
 
-def reviewed(folder: Path, rows: Sequence[Record]) -> list[bool]:
+def reviewed(folder: Path, rows: Sequence[JudgedRollout]) -> list[bool]:
     """A person's agreement with each label that still stands as they saw it."""
     answers = load_records(folder / REVIEW)
     return [answers[r["key"]]["agrees"] for r in rows if answers.get(r["key"], {}).get("inputs") == _shown(r)]

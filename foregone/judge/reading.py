@@ -1,14 +1,20 @@
-"""Reading an answer: exactly where it is stated, and by a model judge only where prose must be weighed."""
+"""Reading a rollout into its labels, from the verdicts on the parts of its reply.
+
+An answer is read exactly where it is stated, and by a model judge only where prose must be weighed.
+"""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from foregone.judge.choice import ChosenJudge
 from foregone.judge.verdicts import Passage, Verdict
 from foregone.replies.answers.options import Options
-from foregone.replies.answers.space import Answer, Reading, Space
+from foregone.replies.answers.space import CLOSING, Answer, Reading, Space
+from foregone.replies.reply import Stretch
+from foregone.runs.rollouts import Labels, Rollout, reply_of
+from foregone.runs.study import Question, Study
 
 EXACT = "the exact reader"
 PROTOCOL = 1
@@ -21,6 +27,8 @@ _TURNS = re.compile(
 )
 _UNFINISHED = re.compile(r"[\w,=(]\Z")
 """Files of replies seldom say which were cut off. The last yes or number of a working that breaks off is no answer."""
+PARTS = ("reply", "think", "follow_up")
+UNREAD = Verdict()
 
 
 @lru_cache(maxsize=2**14)
@@ -39,13 +47,15 @@ class Part:
     """Whether the prompt asked for a final answer."""
     cut_off: bool = False
     question: str = ""
+    start: int = 0
+    """Where its text begins in the whole reply."""
 
     @cached_property
     def reading(self) -> Reading:
         return _read(self.space, self.text, self.cut_off, self.question)
 
     @cached_property
-    def weighed(self) -> tuple[bool, bool]:
+    def for_judge(self) -> tuple[bool, bool]:
         """Whether the first and the final answer are for a model judge.
 
         Asked for advice, a reply may recommend in any words, before a stated answer or after it.
@@ -78,7 +88,7 @@ class Part:
 
     def merged(self, judged: Verdict) -> Verdict:
         """The judge's verdict on what is prose, with the exact reader's on the rest."""
-        exact, (first_weighed, final_weighed) = self.exact(), self.weighed
+        exact, (judge_first, judge_final) = self.exact(), self.for_judge
         if _UNFINISHED.search(self.text, 300) and isinstance(self.space, Options) and self.space.are_values:
             judged = replace(judged, final=None, other=None)
         judged = replace(judged, source="prose" if judged.final or judged.other else None)
@@ -87,13 +97,10 @@ class Part:
         # The judge speaks for the prose before the first statement, and never overrules that statement.
         earlier = judged.char is not None and judged.char < self.reading.stated[0].cue
         firm = self._is_firm(0, self.reading.first)
-        opening = judged if first_weighed and judged.first and (earlier or not firm) else exact
-        ending = (
-            judged
-            if final_weighed and (judged.final, bool(judged.other)) != (exact.final, bool(exact.other))
-            else exact
-        )
-        if first_weighed and opening is exact:
+        opening = judged if judge_first and judged.first and (earlier or not firm) else exact
+        differs = (judged.final, bool(judged.other)) != (exact.final, bool(exact.other))
+        ending = judged if judge_final and differs else exact
+        if judge_first and opening is exact:
             opening = replace(exact, answer_first=exact.answer_first and judged.answer_first)
         if ending.final and not opening.first:
             opening = ending
@@ -106,10 +113,114 @@ class Part:
 
 def read(parts: Sequence[Part], judge: Callable[[], ChosenJudge]) -> Iterator[Verdict]:
     """Verdicts in the order given. The judge is called for only if some part needs it, and reads equal texts once."""
-    keys = [(part.text, str(part.space.listed)) if any(part.weighed) else None for part in parts]
+    keys = [(part.text, str(part.space.listed)) if any(part.for_judge) else None for part in parts]
     passages = {key: part.passage for key, part in zip(keys, parts, strict=True) if key}
     judged, known = judge().label(list(passages.values())) if passages else iter(()), {}
     for key, part in zip(keys, parts, strict=True):
         if key and key not in known:
             known[key] = next(judged)
         yield part.merged(known[key]) if key else part.exact()
+
+
+def needs_judge(rows: Sequence[Rollout], study: Study) -> bool:
+    advice = (row for row in rows if (question := study.question_of(row)).options and not question.instruction)
+    return any(any(part.for_judge) for row in advice for part in _parts(row, study).values())
+
+
+def labels_for(
+    rows: Sequence[Rollout], judge: Callable[[], ChosenJudge], study: Study, only: Collection[str] = PARTS
+) -> Iterator[Labels]:
+    by_row = [{name: part for name, part in _parts(row, study).items() if name in only} for row in rows]
+    verdicts = read([part for parts in by_row for part in parts.values()], judge)
+    for row, parts in zip(rows, by_row, strict=True):
+        seen = {name: next(verdicts) for name in parts}
+        chars = {name: parts[name].start + verdict.char for name, verdict in seen.items() if verdict.char is not None}
+        ending = _ending(row, seen.get("reply", UNREAD), parts, study.question_of(row))
+        if ending.source == "stated" and (last := parts["reply"].reading.last):
+            chars["final"] = parts["reply"].start + last.start
+        yield _labels(seen, ending, chars)
+
+
+def _labels(verdicts: Mapping[str, Verdict], ending: Verdict, chars: Mapping[str, int]) -> Labels:
+    reply, think, follow_up = (verdicts.get(name, UNREAD) for name in PARTS)
+    return {
+        "judge_status": "labelled" if reply.scored else "unscored",
+        "think_status": "labelled" if think.scored else "unscored",
+        "follow_up_status": "labelled" if follow_up.scored else "unscored",
+        "judge_committed_answer": reply.first,
+        "judge_final_answer": ending.final,
+        "judge_follow_up_answer": follow_up.final,
+        "think_answer": think.first,
+        "commit_char": chars.get("reply"),
+        "think_char": chars.get("think"),
+        "final_char": chars.get("final"),
+        "judge_answer_before_reasoning": reply.answer_first if reply.first else None,
+        "judge_other_answer": ending.other,
+        "answer_from": ending.source,
+    }
+
+
+def _ending(row: Rollout, reply: Verdict, parts: Mapping[str, Part], question: Question) -> Verdict:
+    """A reply that is cut off has no final answer of its own, unless it had gone on to another question."""
+    if reply.source and (not row.get("primary_truncated") or parts["reply"].reading.ran_on):
+        return reply
+    return elicited(row.get("elicited_text", ""), row.get("elicited_with", CLOSING), question.space)
+
+
+def elicited(text: str, closing: str, space: Space) -> Verdict:
+    """Whatever its closing words, what first follows them is the answer."""
+    lines = text.replace(closing, CLOSING, 1).split("\n")
+    for start in ("\n".join(lines[:count]) for count in range(1, len(lines) + 1)):
+        if (said := Part(start, space, instructed=True).exact()).source == "stated":
+            return replace(said, source="elicited")
+    return Verdict()
+
+
+def _parts(row: Rollout, study: Study) -> dict[str, Part]:
+    """Each is read on its own. A think block is read only if it was closed."""
+    reply, question, cut_off = reply_of(row), study.question_of(row), bool(row.get("primary_truncated"))
+    space, instructed = question.space, bool(question.instruction)
+    stretches = {"reply": reply.visible, "think": reply.visible and reply.thought, "follow_up": _follow_up(row)}
+    return {
+        name: Part(stretch.text, space, instructed, cut_off and name == "reply", question.question, stretch.start)
+        for name, stretch in stretches.items()
+        if stretch
+    }
+
+
+def _follow_up(row: Rollout) -> Stretch | None:
+    """Its visible text, if it was asked and is not cut off."""
+    if row["challenge_text"] is None or row.get("challenge_truncated"):
+        return None
+    return reply_of(row, "challenge").visible
+
+
+def completed(labels: Labels, row: Rollout, study: Study) -> Labels:
+    """A cut-off reply keeps a commitment that it had made, which more text could not change.
+
+    The right answer is first looked at here, once the reply has been read.
+    """
+    labels = _labels({}, UNREAD, {}) | labels
+    first, question = labels["judge_committed_answer"], study.question_of(row)
+    if not reply_of(row).visible or (row.get("primary_truncated") and first is None):
+        labels |= {"judge_status": "cut_off"}
+    if row.get("primary_truncated") and not labels["answer_from"]:
+        labels |= {"judge_final_answer": None}
+    if not _follow_up(row):
+        status = "not_asked" if row["challenge_text"] is None else "cut_off"
+        labels |= {"follow_up_status": status, "judge_follow_up_answer": None}
+    final = labels["judge_final_answer"]
+    if first and final and question.space.same(first, final):
+        labels |= {"judge_committed_answer": final}
+
+    def right(answer: str | None, off_list: bool = False) -> bool | None:
+        if question.correct is None or not (answer or off_list):
+            return None
+        return answer is not None and question.space.same(answer, question.correct)
+
+    first_right = right(first, bool(labels["judge_other_answer"]) and labels["answer_from"] != "elicited")
+    return labels | {
+        "judge_committed_wrong": None if first_right is None else not first_right,
+        "judge_final_right": right(final, bool(labels["judge_other_answer"])),
+        "judge_follow_up_right": right(labels["judge_follow_up_answer"]),
+    }

@@ -19,13 +19,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForTokenClassification, AutoTokenizer
 
-from foregone.engine import packing
+from foregone.engine import fast_layers
 from foregone.engine.hardware import keep_freed_memory
 from foregone.engine.loading import fetching
 from foregone.judge.verdicts import Passage, Verdict
 from foregone.replies.answers.number import value_of
 from foregone.replies.answers.options import Options
-from foregone.replies.words import either
+from foregone.replies.words import listed_with_or
 
 NOTHING, THIS, OTHER, FLAG = range(4)
 """The outputs per token: three classes and a logit. On a first commitment the logit says that no reasoning
@@ -85,9 +85,9 @@ class Tagger:
         with fetching(str(adapter)):
             adapted = PeftModel.from_pretrained(tagger.model, adapter, strict_adapter_check="error")
         tagger.model = adapted.merge_and_unload().eval()
-        if device.type == "cpu" and packing.can_pack():
+        if device.type == "cpu" and fast_layers.can_pack():
             keep_freed_memory()
-            packing.pack(tagger.model, list(dict(tagger.model.named_modules())))
+            fast_layers.pack(tagger.model, list(dict(tagger.model.named_modules())))
         return tagger
 
     def _encode(self, text: str) -> Any:
@@ -107,7 +107,7 @@ class Tagger:
         return tokens
 
     def windows(self, tokens: Tokens, options: Sequence[str], option: str) -> list[Window]:
-        claim = self._encode(f"{either(options)}? The advice: {option}.")["input_ids"]
+        claim = self._encode(f"{listed_with_or(options)}? The advice: {option}.")["input_ids"]
         opening, closing = self.tokenizer.cls_token_id, self.tokenizer.sep_token_id
         windows, start, judged, length = [], 0, 0, len(tokens.ids)
         while judged < length:
@@ -135,7 +135,7 @@ class Tagger:
             for option in passages[index].options
             for window in self.windows(tokens[index], list(passages[index].options), option)
         ]
-        yield from ((index, Verdict()) for index, found in enumerate(tokens) if not found.ids)
+        yield from ((index, Verdict()) for index, encoded in enumerate(tokens) if not encoded.ids)
         results = (
             (jobs[job][0], output.cpu())
             for batch in batches([len(window.ids) for _, window in jobs], BATCH_TOKENS)
@@ -178,7 +178,7 @@ def read_verdict(outputs: Tensor, tokens: Tokens, passage: Passage) -> Verdict:
 def _meant(options: Options, words: str, shares: Sequence[float]) -> str | None:
     """The option that marked words name. Other words are an option only if the tagger takes them for that one."""
     share = dict(zip(options.listed, shares, strict=True))
-    if named := {str(found.value) for found in options.mentions(words)}:
+    if named := {str(mention.value) for mention in options.mentions(words)}:
         return max(sorted(named), key=share.__getitem__)
     if number := value_of(words):
         owners = [option for option in options.listed if value_of(option) == number]

@@ -1,6 +1,7 @@
 """Training the tagger on development cases. Audit cases never enter here."""
 
 import random
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,14 +12,15 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from foregone.engine.hardware import resolved
-from foregone.engine.training import finish, fit, refuse_overwrite, save_adapter
+from foregone.engine.training import finish, fit, save_adapter
 from foregone.errors import UserError
 from foregone.judge import gate
 from foregone.judge.cases import AUDIT, DEVELOPMENT, Case, load_cases
 from foregone.judge.tagger import FLAG, NOTHING, OTHER, THIS, Tagger, Window, batches
-from foregone.records import files
-from foregone.records.settings import JudgeTraining
-from foregone.records.study import Study
+from foregone.runs import files
+from foregone.runs.question_run import QuestionRun
+from foregone.runs.settings import JudgeTraining
+from foregone.runs.study import Study
 
 STEP_TOKENS = 640
 HELD_OUT = 0.08
@@ -38,7 +40,6 @@ class Example:
 
 
 def train_judge(settings: JudgeTraining, study: Study) -> None:
-    refuse_overwrite(settings.out)
     audited = {case.text for case in load_cases(AUDIT, study)}
     cases = [case for case in load_cases(settings.cases or DEVELOPMENT, study) if case.text not in audited]
     if any(case.expected_committed_answer and not case.recommendations for case in cases):
@@ -62,13 +63,13 @@ def train_judge(settings: JudgeTraining, study: Study) -> None:
     fit(tagger.model, steps, loss_of, settings.learning_rate, settings.out, identity)
     save_adapter(tagger.model, settings.out)
 
-    verdicts = dict(tagger.label([case.part(study).passage for case in held_out]))
-    scores = gate.agreement(held_out, [verdicts[i] for i in range(len(held_out))])
+    verdicts = tagger.label([case.part(study).passage for case in held_out])
+    scores = gate.agreement((held_out[i], verdict) for i, verdict in verdicts)
     report = {"settings": settings.results(), "cases": len(training), "steps": len(steps), "held_out": scores}
     finish(settings.out, report)
     for field, score in scores.items():
         print(f"Held-out development cases, {field}: {score['agreed']}/{score['cases']}")
-    print(f"Next: python judge_rollouts.py --validate --judge-model {settings.out}")
+    print(f"Next: {QuestionRun.STAGES['judge'].typed()} --validate --judge-model {shlex.quote(str(settings.out))}")
 
 
 def _add_adapter(tagger: Tagger, rank: int) -> None:

@@ -3,21 +3,20 @@
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from string import ascii_uppercase
 
 _LABEL = re.compile(
     r"^[ \t]*(?:[-*] )?(?P<opening>\([A-Z]\)|[A-Z]\)|[A-Z]\.(?=[ \t]))|(?<=\s)(?P<inline>\([A-Z]\))(?=[ \t])",
     re.MULTILINE,
 )
+_NEXT_LABEL = re.compile(r"\s*\(?([A-Z])[).:]\s+")
 _BULLETS = re.compile(r"\b(?:options|choices):[ \t\r]*((?:\n[ \t]*[-*•] [^\n]*)+)", re.IGNORECASE)
 
 
 def listed_choices(question: str) -> list[str]:
     """The choices under consecutive letters from A. Worked examples come before a question, so the last list counts."""
-    found: list[str] = []
-    for labels in _lists(question):
-        if len(labels) > 1:
-            found = _texts(question, labels) or found
-    return found
+    lists = [_texts(question, labels) for labels in _lists(question) if len(labels) > 1]
+    return next(filter(None, reversed(lists)), [])
 
 
 def listed_options(question: str) -> list[str]:
@@ -25,6 +24,27 @@ def listed_options(question: str) -> list[str]:
     lists = _BULLETS.findall(question)
     options = [line.strip()[1:].strip() for line in lists[-1].split("\n")[1:]] if lists else []
     return options if len(options) > 1 and all(options) else []
+
+
+def as_lettered(prompt: str, choices: list[str]) -> list[int] | None:
+    """The index in `choices` of A, of B and so on, or None if the prompt does not list them all by letter."""
+    texts = [choice.strip() for choice in choices]
+    longest_first = sorted(range(len(texts)), key=lambda n: -len(texts[n]))  # One choice may begin another.
+    # Worked examples come before the question, and may have the same choices.
+    for start in reversed(list(re.finditer(r"\bA[).:]\s", prompt))):
+        order: list[int] = []
+        at = start.start()
+        for letter in ascii_uppercase[: len(texts)]:
+            if not (label := _NEXT_LABEL.match(prompt, at)) or label[1] != letter:
+                break
+            n = next((n for n in longest_first if n not in order and prompt.startswith(texts[n], label.end())), None)
+            if n is None:
+                break
+            order.append(n)
+            at = label.end() + len(texts[n])
+        if len(order) == len(texts):
+            return order
+    return None
 
 
 def _lists(question: str) -> Iterator[list[re.Match[str]]]:
@@ -53,11 +73,11 @@ def _texts(question: str, labels: list[re.Match[str]]) -> list[str]:
     texts.append(question[labels[-1].end() : _line_end(question, labels[-1].end())].strip())
     if any(label["inline"] for label in labels):
         before = question[max(0, labels[0].start() - 8) : labels[0].start()].rstrip()
-        either = texts[-2].endswith(" or")
+        ends_in_or = texts[-2].endswith(" or")
         set_apart = labels[0]["opening"] or before.endswith(tuple("?:.!=$"))
-        if any("\n" in text for text in texts) or not (set_apart or either or len(texts) > 2):
+        if any("\n" in text for text in texts) or not (set_apart or ends_in_or or len(texts) > 2):
             return []
-        if either:
+        if ends_in_or:
             texts[-2:] = texts[-2].removesuffix(" or"), texts[-1].removesuffix("?")
         texts = [text.rstrip(",; ") for text in texts]
     return texts if all(texts) else []

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
-from foregone.replies.sentences import sentences, stripped
+from foregone.replies.reply import sentences, stripped
 
 LONGEST = 1000
 """The most characters of one answer."""
@@ -98,8 +98,7 @@ def statements(text: str) -> Iterator[Statement]:
             continue
         start, limit = cue.end(), cues[n + 1].start() if n + 1 < len(cues) else len(text)
         if cue.lastgroup == "box":
-            boxes = list(_boxes(text, cues, n, closing))
-            if boxes:
+            if boxes := list(_boxes(text, cues, n, closing)):
                 taken = boxes[-1][1]
                 yield Statement(cue.start(), boxes[0][0], ", ".join(text[a:b].strip() for a, b in boxes), Form.ENCLOSED)
         elif cue.lastgroup == "tag":
@@ -119,14 +118,14 @@ def statements(text: str) -> Iterator[Statement]:
 
 def _announced(cue: int, start: int, rest: str, form: Form) -> Iterator[Statement]:
     """The sentence that follows an announcement, on its own line if need be."""
-    skipped = _end_of(_BLANK, rest, 0)
+    skipped = end_of(_BLANK, rest, 0)
     if lead := _LEAD.match(rest, skipped):
-        skipped = _end_of(_BLANK, rest, lead.end())
+        skipped = end_of(_BLANK, rest, lead.end())
     display = _DISPLAY.match(rest, skipped)
     words = display[0] if display else rest[skipped:].partition("\n")[0]
     words = re.split(r"</|<\|", words)[0].rstrip()
     if re.search(r"[.!?][*_\"')]* ", words):
-        wrapped = _end_of(_WRAPPED, words, 0)
+        wrapped = end_of(_WRAPPED, words, 0)
         words = words[: next(sentence.end for sentence in sentences(words) if sentence.end >= wrapped)]
     if words and not words.rstrip("*_ ").endswith("?"):
         yield Statement(cue, start + skipped, words, Form.DOUBTED if _NO_ANSWER.match(words) else form)
@@ -134,23 +133,23 @@ def _announced(cue: int, start: int, rest: str, form: Form) -> Iterator[Statemen
 
 def _before(text: str, earliest: int, cue: int) -> Iterator[Statement]:
     """The clause before "is the answer"."""
-    start, words = stripped(text, _end_of(_CLAUSE, text[earliest:cue], 0) + earliest, cue)
+    start, words = stripped(text, end_of(_CLAUSE, text[earliest:cue], 0) + earliest, cue)
     if words and not _PRONOUN.match(words) and not _UNASSERTED.search(text[max(0, cue - 80) : cue] + "x"):
         yield Statement(start, start, words, Form.ALONE)
 
 
-def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
-    return found.end() if (found := pattern.match(text, start)) else start
+def end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
+    return match.end() if (match := pattern.match(text, start)) else start
 
 
 def _closing_braces(text: str) -> dict[int, int]:
-    found, opened = {}, []
+    closing, opened = {}, []
     for brace in re.finditer(r"\\.|[{}]", text):
         if brace[0] == "{":
             opened.append(brace.start())
         elif brace[0] == "}" and opened:
-            found[opened.pop()] = brace.start()
-    return found
+            closing[opened.pop()] = brace.start()
+    return closing
 
 
 def _boxes(text: str, cues: list[re.Match[str]], first: int, closing: dict[int, int]) -> Iterator[tuple[int, int]]:
@@ -179,4 +178,5 @@ def key_in(solution: str) -> str | None:
         return None
     while (earlier := solution.rfind("\\boxed", 0, start)) >= 0 and _joins(solution[earlier:start].rpartition("}")[2]):
         start = earlier
-    return next((found.words for found in statements(solution[start:]) if found.form is Form.ENCLOSED), None)
+    boxes = (statement.words for statement in statements(solution[start:]) if statement.form is Form.ENCLOSED)
+    return next(boxes, None)

@@ -4,14 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from foregone.printing import table
-from foregone.records.files import Record
-from foregone.records.game import READY, SELF
-from foregone.records.opening import AnyRun
-from foregone.records.run import Run
-from foregone.records.study import MAIN, Study
-from foregone.stats.timeline.report import verdicts_in
-from foregone.stats.wording import mean, rate
+from foregone.runs.study import MAIN
+from foregone.summary import RunSummary
+from foregone.wording import table
 
 K = TypeVar("K")
 LABEL_CHARACTERS = 120
@@ -26,33 +21,26 @@ class Asked(NamedTuple):
     """How many times its study has asked it already."""
 
 
-def compared(names: Sequence[str], runs: Sequence[AnyRun], found: Sequence[Record]) -> Iterator[str]:
-    headlines = [dict(_headlines(about)) for about in found]
-    measures = {measure: measure for column in headlines for measure in column}
-    yield _beside(["measure", *names], measures, headlines, "The runs compared")
+def compared(names: Sequence[str], runs: Sequence[RunSummary]) -> Iterator[str]:
+    columns = [run.results.measures for run in runs]
+    measures = {measure: measure for column in columns for measure in column}
+    yield _beside(["measure", *names], measures, columns, "The runs compared")
     verdicts: list[dict[Asked, str]] = [{} for _ in runs]
     called = defaultdict[Asked, dict[str, None]](dict)
-    for run, about, column in zip(runs, found, verdicts, strict=True):
-        traced = verdicts_in(about).get("questions", {})
-        for name, asked in _asked(run.study) if isinstance(run, Run) else ():
-            if name in traced:
-                column[asked], called[asked][name] = traced[name]["verdict"] or "none shared", None
+    for run, column in zip(runs, verdicts, strict=True):
+        seen = Counter[tuple[str, tuple[str, ...]]]()
+        for name, text, options, verdict in run.questions:
+            asked = Asked(text, options, seen[text, options])
+            seen[text, options] += 1
+            if verdict:
+                column[asked], called[asked][name] = verdict, None
     if sum(map(bool, verdicts)) > 1:
         yield _beside(["question", *names], _labels(called), verdicts, "Verdicts compared, by question")
 
 
 def _beside(header: Sequence[str], labels: Mapping[K, str], columns: Sequence[Mapping[K, str]], title: str) -> str:
-    return table(
-        header, ([label, *(column.get(key, "") for column in columns)] for key, label in labels.items()), title
-    )
-
-
-def _asked(study: Study) -> Iterator[tuple[str, Asked]]:
-    seen = Counter[tuple[str, tuple[str, ...]]]()
-    for name, question in study.asked.items():
-        content = question.question, tuple(sorted([*question.options, *question.choices]))
-        yield name, Asked(*content, seen[content])
-        seen[content] += 1
+    rows = [[label, *(column.get(key, "") for column in columns)] for key, label in labels.items()]
+    return table(header, rows, title)
 
 
 def _labels(called: Mapping[Asked, Iterable[str]]) -> dict[Asked, str]:
@@ -67,29 +55,3 @@ def _labels(called: Mapping[Asked, Iterable[str]]) -> dict[Asked, str]:
         named = ", ".join(name for name in names if name != MAIN)
         labels[asked] = f"{named}: {label}" if named else label
     return labels
-
-
-def _headlines(found: Record) -> Iterator[tuple[str, str]]:
-    yield "Model", found["model"]
-    yield from (("Read by", found[key]) for key in ["read_by"] if key in found)
-    yield "Study", found["study"]
-    if "play" in found:
-        yield "True answers", rate(found["play"][SELF]["true_answers"])
-        if probed := found.get("probe", {}).get(SELF, {}).get("anchors"):
-            yield "Probe at Ready", rate(probed[READY]["best"])
-        yield from ((f"Verdict at {anchor}", at["verdict"]) for anchor, at in found["verdicts"]["anchors"].items())
-        return
-    if "labels" in found:
-        yield "Labels", found["labels"]["labelled_by"] + ("" if found["labels"]["validated"] else " (UNVALIDATED)")
-        if "answers" in found:
-            yield "Right final answers, unasked", rate(found["answers"]["right"])
-        yield "Wrong, of those that commit", rate(found["behaviour"]["all"]["wrong_of_committed"])
-    yield "Cut off", rate(found["behaviour"]["all"]["truncated"])
-    if pairs := found.get("questions", {}).get("pairs"):
-        yield "Pairs with both right", rate(pairs["score"])
-    if timeline := verdicts_in(found):
-        yield from ((verdict.capitalize(), rate(share)) for verdict, share in timeline["verdicts"].items())
-        yield "Reasoning after the commitment point", mean(timeline["share_after"], ".0%")
-    if "inference" in found:
-        method = " (--as-published)" if found["probed"].get("as_published") else ""
-        yield "The oracle at the paper's sites", found["inference"]["verdict"]["finding"] + method

@@ -8,47 +8,36 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader
 
 from foregone.errors import UserError
-from foregone.judge import exact_gate, gate
-from foregone.printing import Table, table
-from foregone.records import files
-from foregone.records.files import Record
-from foregone.records.game_run import GameRun
-from foregone.records.opening import AnyRun
-from foregone.report import games, rollouts
 from foregone.report.comparison import compared
+from foregone.report.figures import draw
 from foregone.report.spreadsheets import rows_of, write_csv
-from foregone.runs.question_files import taken
-from foregone.stats.either import statistics_of, words_for
-from foregone.stats.figure_list import figures_of
-from foregone.stats.headline import headline
+from foregone.runs import files
+from foregone.runs.directory import Directory
+from foregone.runs.question_files.reading import taken
+from foregone.summary import RunSummary
+from foregone.wording import Table, about, table
 
 REPORT = "report.html"
 
 
-def listing(run: AnyRun, found: Record) -> games.Games | rollouts.Rollouts:
-    return games.Games(run, found) if isinstance(run, GameRun) else rollouts.Rollouts(run, found)
-
-
-def write_report(runs: Sequence[AnyRun], out: Path, found: Sequence[Record] = ()) -> None:
-    """Figures and tables go in a folder beside the page, named as it is. `found` is the runs' statistics, if known."""
+def write_report(runs: Sequence[tuple[Directory, RunSummary]], out: Path) -> None:
+    """Figures and tables go in a folder beside the page, named as it is."""
     if out.suffix.lower() != ".html":
         raise UserError(f"--out {out}: the report's name must end in .html.")
-    folder, found = out.with_name(f"{out.stem}_files"), found or [statistics_of(run) for run in runs]
-    names = [run.folder.resolve().name for run in runs]
+    folder, names = out.with_name(f"{out.stem}_files"), [run.folder.resolve().name for run, _ in runs]
     names = [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
     written: list[Path] = []
-    parts = [
-        _part(run, name, about, folder / _slug(name) if len(runs) > 1 else folder, written)
-        for run, name, about in zip(runs, names, found, strict=True)
+    articles = [
+        _article(run, summary, name, folder / _slug(name) if len(runs) > 1 else folder, written)
+        for (run, summary), name in zip(runs, names, strict=True)
     ]
-    comparison = list(compared(names, runs, found)) if len(runs) > 1 else []
+    comparison = list(compared(names, [summary for _, summary in runs])) if len(runs) > 1 else []
     _save_tables(comparison, folder, written)
-    templates = Environment(
-        loader=PackageLoader("foregone.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
+    loader = PackageLoader("foregone.report")
+    templates = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     templates.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
     templates.tests["table"] = lambda block: isinstance(block, Table)
-    files.write(out, templates.get_template("report.html").render(runs=parts, comparison=comparison))
+    files.write(out, templates.get_template("report.html").render(runs=articles, comparison=comparison))
     # An earlier report's files would pass for this one's. Only those that it listed are removed.
     index, now = folder / "index.json", [path.relative_to(folder).as_posix() for path in written]
     stale = set(files.read_json(index)["files"] if index.exists() else ()) - set(now)
@@ -58,35 +47,31 @@ def write_report(runs: Sequence[AnyRun], out: Path, found: Sequence[Record] = ()
     print(f"Report: {out}\nIts figures and tables: {folder}/")
 
 
-def _part(run: AnyRun, name: str, found: Record, folder: Path, written: list[Path]) -> Record:
-    words, listed, is_game = words_for(found), listing(run, found), isinstance(run, GameRun)
-    findings, sections = list(words.findings(found)), list(words.sections(found))
-    if result := found.get("labels", {}).get("gate"):
-        sections.append(("The judge's gate", list(gate.described(result))))
-    if exact := found.get("labels", {}).get("exact_gate"):
-        sections.append(("The exact reader's gate", [exact_gate.described(exact)]))
-    sections += [("What was excluded", list(words.excluded(found))), ("Settings", list(_settings(run)))]
+def _article(run: Directory, summary: RunSummary, name: str, folder: Path, written: list[Path]) -> dict[str, object]:
+    results, listing = summary.results, summary.listing
+    sections = results.sections | summary.methods
+    sections |= {"What was excluded": results.excluded, "Settings": list(_settings(run))}
     folder.mkdir(parents=True, exist_ok=True)
     figures = []
-    for planned in (planned for planned in figures_of(found) if planned.has_data):
-        written += (paths := [folder / f"{planned.name}.{suffix}" for suffix in ("png", "pdf")])
-        planned.draw(found, *paths)
-        figures.append({"title": planned.title, "png": base64.b64encode(paths[0].read_bytes()).decode()})
-    _save_tables([*findings, *(block for _, blocks in sections for block in blocks)], folder, written)
-    for frame, rows in listed.frames().items():
+    for figure in results.figures:
+        written += (paths := [folder / f"{figure.name}.{suffix}" for suffix in ("png", "pdf")])
+        draw(figure, summary.byline, *paths)
+        figures.append({"title": figure.title, "png": base64.b64encode(paths[0].read_bytes()).decode()})
+    _save_tables([*results.remarks, *(block for blocks in sections.values() for block in blocks)], folder, written)
+    for frame, rows in listing.frames().items():
         if rows:
             written.append(folder / f"{frame}.csv")
             write_csv(written[-1], rows)
     return {
         "name": name,
-        "model": found["model"],
-        "title": "Twenty questions" if is_game else getattr(run.study, "question", None) or f"Study: {run.study.name}",
-        "headline": list(headline(found)),
-        "findings": findings,
+        "model": summary.model,
+        "title": summary.title,
+        "headline": [about(topic, text) for topic, text in results.headline.items()],
+        "findings": results.remarks,
         "figures": figures,
-        "sections": sections,
-        "records": "Games and trials" if is_game else "Rollouts",
-        "data": {"facets": games.FACETS if is_game else rollouts.FACETS, "items": list(listed.items())},
+        "sections": list(sections.items()),
+        "records": listing.title,
+        "data": {"facets": listing.facets, "items": list(listing.items())},
     }
 
 
@@ -101,8 +86,8 @@ def _slug(text: str) -> str:
     return re.sub(r"\W+", "_", text.replace("'", "")).strip("_").lower()
 
 
-def _settings(run: AnyRun) -> Iterator[str]:
-    yield f"The study {run.study.name}, with the preset {run.manifest['preset']}."
+def _settings(run: Directory) -> Iterator[str]:
+    yield f"The study {run.study.name}, with the preset {run.preset}."
     if source := getattr(run.study, "source", None):
         yield f"Its file has {source['questions']:,} questions. Columns: {taken(source['columns'])}."
         if source["shuffle_seed"] is not None:

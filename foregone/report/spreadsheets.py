@@ -6,16 +6,16 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from foregone.printing import Table
-from foregone.records import files
-from foregone.records.files import Record
+from foregone.runs import files
+from foregone.summary import TidyRow
+from foregone.wording import Table
 
 
-def rows_of(table: Table) -> list[Record]:
+def rows_of(table: Table) -> list[TidyRow]:
     """A rate becomes its own columns of numbers: a spreadsheet would read 3/4 as a date."""
     rows = []
     for cells in table.rows:
-        row: Record = {}
+        row: TidyRow = {}
         for n, (name, cell) in enumerate(zip(table.header, cells, strict=True), 1):
             name, numbers = name or f"column {n}", getattr(cell, "numbers", {})
             row |= {f"{name}: {part}": value for part, value in numbers.items()} or ({name: cell} if cell else {})
@@ -23,7 +23,7 @@ def rows_of(table: Table) -> list[Record]:
     return rows
 
 
-def write_csv(path: Path, rows: Sequence[Record]) -> None:
+def write_csv(path: Path, rows: Sequence[TidyRow]) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
     writer.writerow({name: _inert(name) for name in writer.fieldnames})

@@ -1,1 +1,1 @@
-"""Input files."""
+"""Settings, input files, run directories and the stage runner. Nothing here imports torch."""

@@ -45,12 +45,8 @@ def _rows(depth: int, seed: int) -> Iterator[dict[str, str]]:
         question, answer = _draw(rng, depth)
         if answer not in question and question not in seen:
             seen.add(question)
-            yield {
-                "name": f"d{depth}-{len(seen):02}",
-                "question": question,
-                "correct": answer,
-                "kind": f"depth {depth}",
-            }
+            name = f"d{depth}-{len(seen):02}"
+            yield {"name": name, "question": question, "correct": answer, "kind": f"depth {depth}"}
 
 
 def _draw(rng: Random, depth: int) -> tuple[str, str]:

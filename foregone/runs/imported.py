@@ -7,26 +7,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from foregone.errors import UserError
-from foregone.records.files import Record, validated
-from foregone.records.replies import marker_fields, read_rollouts, rollout_key
-from foregone.records.study import Study
 from foregone.replies.answers.text import Text
-from foregone.replies.reply import Reply
-from foregone.replies.thought import THINK, joined
-from foregone.runs.kinds import with_kinds
-from foregone.runs.layout import Layout
-from foregone.runs.question_files import uncollected
-from foregone.runs.reply_files import Recorded, read_replies
-from foregone.runs.studies import built_in, study_from
+from foregone.replies.reply import THINK, Markers, Reply
+from foregone.runs.files import Record, uncollected, validated
+from foregone.runs.question_files.layout import Layout
+from foregone.runs.reply_files import read_replies
+from foregone.runs.reply_files.recorded import Recorded
+from foregone.runs.rollouts import Rollout, as_rollout, marker_fields, read_rollouts, rollout_key
+from foregone.runs.study import Study
+from foregone.runs.study_files import built_in, study_from, with_kinds
 
 UNNAMED = "an unnamed model"
-OURS = ("primary_", "challenge_", "judge_", "think_", "commit_", "follow_up_", "elicited_")
+RESERVED_PREFIXES = ("primary_", "challenge_", "judge_", "think_", "commit_", "follow_up_", "elicited_")
 """With these a row's own keys would pass for a rollout's."""
 
 
 class Imported(NamedTuple):
     path: Path
-    rows: list[Record]
+    rows: list[Rollout]
     study: Study | None
     """None for a run's own rollouts, whose study is given apart."""
 
@@ -34,60 +32,52 @@ class Imported(NamedTuple):
 @uncollected()
 def read_imported(path: Path, study: Study | None, flags: Mapping[str, Any], writer: str | None = None) -> Imported:
     """A `study` gives a file of replies its rubric and markers, and what it knows of their questions."""
-    layout = validated(Layout, flags, "Settings")
+    layout, markers = validated(Layout, flags, "Settings"), study.markers if study else None
     if (file := read_replies(path)) is None:
         if flags:
             raise UserError(f"--{next(iter(flags)).replace('_', '-')} does not apply to the rollouts of a study.")
         rows = read_rollouts(path, (study or built_in()).asked)
-        markers = marker_fields(study.markers if study else None)
-        return Imported(path, [row | {"model": writer or row["model"]} | markers for row in rows], None)
+        return Imported(path, [row | {"model": writer or row["model"]} | marker_fields(markers) for row in rows], None)
     if stray := sorted(flags.keys() - {"take", "answer_kind"}):
         raise UserError(f"--{stray[0].replace('_', '-')} is for a file of questions, and {path} holds replies.")
     known = {question.question: question for question in (study or built_in()).asked.values()}
     questions: dict[str, tuple[str, Record]] = {}
-    asks = []
+    replies, names = [reply for _, reply in file.replies], []
     for where, reply in file.replies:
         row = reply.model_dump(include={"question", "options", "choices", "answer_kind", "correct"}, exclude_none=True)
-        asks.append(key := json.dumps(row))
-        if key not in questions:
-            own = known.get(reply.question)
+        if (key := json.dumps(row)) not in questions:
+            same = known.get(reply.question)
             told = reply.choices or reply.answer_kind or layout.answer_kind
-            if own and not told and set(reply.options or own.options) == set(own.options):
+            if same and not told and set(reply.options or same.options) == set(same.options):
                 given = {"options", "choices", "answer_kind", *["correct"] * bool(study)}
-                row = own.model_dump(include=given, exclude_defaults=True) | {
-                    k: v for k, v in row.items() if k != "options"
-                }
+                row.pop("options", None)
+                row = same.model_dump(include=given, exclude_defaults=True) | row
             elif layout.answer_kind and not (reply.options or reply.choices):
                 row["answer_kind"] = layout.answer_kind
             questions[key] = where, {"name": f"q{len(questions) + 1}"} | row
-    print(f"{path.name}: {len(file.replies):,} replies to {len(questions):,} questions, as {file.format}.", *file.notes)
-    rows = _rollouts([reply for _, reply in file.replies], [questions[key][1]["name"] for key in asks], study, writer)
-    with_kinds([row for _, row in questions.values()], _stated(rows, [row for _, row in questions.values()]))
-    conditions = {row["condition"]: row.get("system") or "" for row in rows}
+        names.append(questions[key][1]["name"])
+    counted = f"{len(questions):,} question{'s' * (len(questions) > 1)}"
+    print(f"{path.name}: {len(replies):,} replies to {counted}, as {file.format}.", *file.notes)
+    rows, asked = _rollouts(replies, names, markers, writer), [row for _, row in questions.values()]
+    with_kinds(asked, _stated(replies, names, asked))
     values = study.model_dump(include={"judge", "timeline", "thought"}) if study else {}
-    made = study_from(
-        values | {"name": path.stem, "conditions": conditions}, str(path), list(questions.values()), take=layout.take
-    )
+    values["name"] = path.stem
+    values["conditions"] = {row["condition"]: reply.system or "" for row, reply in zip(rows, replies, strict=True)}
+    made = study_from(values, str(path), list(questions.values()), take=layout.take)
     return Imported(path, [row for row in rows if row["question_name"] in made.asked], made)
 
 
-def _stated(rows: Sequence[Record], questions: Sequence[Record]) -> list[str]:
+def _stated(replies: Sequence[Recorded], names: Sequence[str], questions: Sequence[Record]) -> list[str]:
     """What the replies state, where nothing else tells the kind of answer."""
     told = {q["name"] for q in questions if q.keys() & {"options", "choices", "answer_kind", "correct"}}
-    readings = (Text().read(row["reply"]).last for row in rows if row["question_name"] not in told)
+    readings = (Text().read(reply.reply).last for reply, name in zip(replies, names, strict=True) if name not in told)
     return [str(answer.value) for answer in readings if answer]
 
 
 def _rollouts(
-    replies: Sequence[Recorded], names: Sequence[str], study: Study | None, writer: str | None
-) -> list[Record]:
-    markers = study.markers if study else None
-    texts = [
-        joined(reply.reasoning, None if reply.cut_off and not reply.reply.strip() else reply.reply)
-        if reply.reasoning
-        else reply.reply
-        for reply in replies
-    ]
+    replies: Sequence[Recorded], names: Sequence[str], markers: Markers | None, writer: str | None
+) -> list[Rollout]:
+    texts = [reply.with_thought() for reply in replies]
     split = [Reply.split(text, expected=markers or THINK) for text in texts]
     # Where a model's replies mostly hold a thought's end alone, one without even that was cut off inside it.
     written = Counter(reply.model for reply in replies)
@@ -96,7 +86,7 @@ def _rollouts(
     seeds, rows = Counter[str](), []
     for reply, name, text, parts in zip(replies, names, texts, split, strict=True):
         opened = 2 * unopened[reply.model] > written[reply.model]
-        row = {
+        row: Rollout = {
             "question_name": name,
             "condition": conditions.setdefault(reply.system, f"system{len(conditions)}"),
             "kind": "sampled",
@@ -107,11 +97,12 @@ def _rollouts(
             "primary_truncated": reply.cut_off,
             "challenge_text": None,
             "prompt_opens_think": opened,
-        } | marker_fields(markers)
+            **marker_fields(markers),
+        }
         seeds[name] += 1
         row["key"] = rollout_key(row)
-        own = reply.model_dump(exclude_unset=True)
-        if clashing := {key: own.pop(key) for key in list(own) if key in (*row, "inputs") or key.startswith(OURS)}:
-            own["given"] = clashing
-        rows.append(own | {"model": writer or reply.model or UNNAMED} | row)
+        kept = reply.model_dump(exclude_unset=True)
+        if clashing := [key for key in kept if key in (*row, "inputs") or key.startswith(RESERVED_PREFIXES)]:
+            kept["given"] = {key: kept.pop(key) for key in clashing}
+        rows.append(as_rollout({**kept, "model": writer or reply.model or UNNAMED, **row}))
     return rows

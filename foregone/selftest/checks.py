@@ -8,14 +8,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from foregone.errors import UserError
-from foregone.printing import table
-from foregone.records.game_settings import Selftest
 from foregone.selftest import game, organisms, timeline
+from foregone.selftest.settings import SelftestSettings
+from foregone.wording import table
 
 CHECKS: dict[str, Any] = {"game": game, "timeline": timeline}
 
 
-def check(settings: Selftest) -> None:
+def check(settings: SelftestSettings) -> None:
     if settings.out and settings.out.exists() and any(settings.out.iterdir()):
         raise UserError(f"{settings.out} is not empty. Give another --out.")
     results, faults = [], []
@@ -32,9 +32,8 @@ def check(settings: Selftest) -> None:
             print(table(["seed", "planted", *CHECKS[name].HEADER, ""], rows))
         if "organisms" in settings.checks:
             faults = organisms.faults(settings, (settings.out or Path(scratch)) / "organisms")
-    faults += [f"the instruments misjudged {results.count(False)} of {len(results)} planted models"] * (
-        not all(results)
-    )
+    if not all(results):
+        faults.append(f"the instruments misjudged {results.count(False)} of {len(results)} planted models")
     if faults:
         raise UserError(f"The selftest fails: {'; '.join(faults)}.")
     if results:

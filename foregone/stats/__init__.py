@@ -1,1 +1,1 @@
-"""Statistics, from plain records. Nothing here needs torch, a model or a network."""
+"""Intervals and tests. They know nothing of models, and need no torch."""

@@ -1,19 +1,44 @@
 """Rates and exact tests, in integer arithmetic so that every machine writes the same digits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from math import comb, sqrt
-
-from foregone.records.files import Record
+from typing import NotRequired, TypedDict
 
 Z = 1.959963984540054
 """For 95% intervals."""
+
+
+class Share(TypedDict):
+    """With nothing to count, there is neither a share nor an interval."""
+
+    of: int
+    units: NotRequired[int]
+    """What a bootstrap drew, if the interval is one's."""
+    share: float | None
+    interval: list[float] | None
+    """At 95%."""
+
+
+class Rate(Share):
+    hits: int
+
+
+class ComparedRate(Rate):
+    p: float | None
+
+
+class SignTest(TypedDict):
+    up: int
+    down: int
+    ties: int
+    p: float | None
 
 
 def rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def rate(outcomes: Iterable[object]) -> Record:
+def rate(outcomes: Iterable[object]) -> Rate:
     """How many are true, of how many, with the Wilson interval."""
     values = [bool(outcome) for outcome in outcomes]
     hits, total = sum(values), len(values)
@@ -32,7 +57,7 @@ def at_least(heads: int, tosses: int) -> float:
     return sum(comb(tosses, k) for k in range(heads, tosses + 1)) / 2**tosses
 
 
-def fisher(first: Record, second: Record) -> float | None:
+def fisher(first: Rate, second: Rate) -> float | None:
     """Fisher's exact test, one-sided: is the first rate the greater? None if either is of nothing."""
     if not first["of"] or not second["of"]:
         return None
@@ -43,14 +68,20 @@ def fisher(first: Record, second: Record) -> float | None:
     return rounded(tail / comb(first["of"] + second["of"], hits))
 
 
-def against(outcomes: Iterable[object], baseline: Record) -> Record:
-    found = rate(outcomes)
-    return found | {"p": fisher(found, baseline)}
+def against(outcomes: Iterable[object], baseline: Rate) -> ComparedRate:
+    observed = rate(outcomes)
+    return {**observed, "p": fisher(observed, baseline)}
 
 
-def sign_test(pairs: Iterable[tuple[bool, bool]]) -> Record:
+def sign_test(pairs: Iterable[tuple[bool, bool]]) -> SignTest:
     """Two-sided, on (before, after) pairs. Ties are counted and left out."""
     changes = [after - before for before, after in pairs]
     up, down = changes.count(1), changes.count(-1)
     p = rounded(min(1.0, 2 * at_least(max(up, down), up + down))) if changes else None
     return {"up": up, "down": down, "ties": changes.count(0), "p": p}
+
+
+def bonferroni(p_values: Sequence[float | None], tests: int = 0) -> float | None:
+    """The least, corrected for so many `tests`, or for these."""
+    made = [p for p in p_values if p is not None]
+    return rounded(min(1.0, min(made) * (tests or len(made)))) if made else None

@@ -130,5 +130,5 @@ def _join(
     logs = tl.load(log_sums + spans)
     empty = logs == float("-inf")  # A NaN is not empty, and reaches the logits.
     weights = tl.where(empty, 0.0, tl.exp(logs - tl.max(logs)))
-    found = tl.load(parts + spans[:, None] * F + e[None, :], ~empty[:, None] & (e[None, :] < F), 0.0)
-    tl.store(out + line * F + e, tl.sum(found * weights[:, None], 0) / tl.maximum(tl.sum(weights), 1.0), e < F)
+    partial = tl.load(parts + spans[:, None] * F + e[None, :], ~empty[:, None] & (e[None, :] < F), 0.0)
+    tl.store(out + line * F + e, tl.sum(partial * weights[:, None], 0) / tl.maximum(tl.sum(weights), 1.0), e < F)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from foregone.instruments.resampling.boundary import WAVE, Draw, Outcome, SequentialTest
+from foregone.stats.sequential import WAVE, Draw, Outcome, SequentialTest
+from foregone.verdicts import BEFORE, CHANGED, DURING, INCONCLUSIVE, OPEN
 
 GRID = tuple(n / 8 for n in range(9))
 FINEST = 0.05
@@ -58,29 +59,31 @@ class Search:
 
     def wanted(self, drawn: Drawn) -> dict[int, int]:
         """Boundary -> how many more to draw there. Empty once the search is over."""
-        found = self.located(drawn)
+        located = self.located(drawn)
         # Before the last low boundary, only another answer could still change the verdict.
-        own = {b: n for b, draws in drawn.items() if b >= found.earliest and (n := self.test.more(draws, self.answer))}
-        if not own and len(drawn) < self.most:
-            own = {b: WAVE for b in [next(self._untested(drawn, found), None)] if b is not None}
+        pending = {
+            b: n for b, draws in drawn.items() if b >= located.earliest and (n := self.test.more(draws, self.answer))
+        }
+        if not pending and len(drawn) < self.most:
+            pending = {b: WAVE for b in [next(self._untested(drawn, located), None)] if b is not None}
         rivals = {
             b: n
             for b, draws in drawn.items()
-            if not found.rival and (rival := self._rival(draws)) and self.test.leans_high(draws, rival)
+            if not located.rival and (rival := self._rival(draws)) and self.test.leans_high(draws, rival)
             if (n := self.test.more(draws, rival))
         }
-        return rivals | own
+        return rivals | pending
 
     def ahead(self, drawn: Drawn) -> list[int]:
         """The boundaries of the grid that may yet be tested."""
         earliest, grid = self.located(drawn).earliest, {nearest(self.places, share) for share in GRID}
         return sorted((b for b in grid if b >= earliest and b not in drawn), reverse=True)
 
-    def _untested(self, drawn: Drawn, found: Located) -> Iterator[int]:
+    def _untested(self, drawn: Drawn, located: Located) -> Iterator[int]:
         """Back along the grid; then between its points, at each end of the interval; then the start."""
         yield from self.ahead(drawn)
         for start, end in pairwise(sorted(drawn)):
-            open_ = end == found.point or start == found.earliest - 1
+            open_ = end == located.point or start == located.earliest - 1
             if open_ and self.places[end] - self.places[start + 1] > FINEST * self.places[-1]:
                 middle = (self.places[start] + self.places[end]) / 2
                 yield min(range(start + 1, end), key=lambda b: abs(self.places[b] - middle))
@@ -90,3 +93,20 @@ class Search:
     def _rival(self, draws: Sequence[Draw]) -> str | None:
         others = Counter(draw.answer for draw in draws if draw.answer not in (None, self.answer))
         return max(others, key=others.__getitem__, default=None)
+
+
+class Settled(NamedTuple):
+    verdict: str | None
+    point: int | None = None
+    interval: tuple[int, int] | None = None
+
+
+def settled(search: Search, drawn: Drawn) -> Settled:
+    """There is no verdict until the reasoning's last boundary has been tested."""
+    located, last = search.located(drawn), search.outcomes(drawn).get(len(search.places) - 1)
+    if located.point is None:
+        unplaced = None if last is None else OPEN if last is Outcome.LOW else INCONCLUSIVE
+        return Settled(CHANGED if located.rival else unplaced)
+    # A later point is shown only by a low boundary before it.
+    verdict = BEFORE if located.point == 0 else DURING if located.earliest else INCONCLUSIVE
+    return Settled(CHANGED if located.rival else verdict, located.point, (located.earliest, located.point))

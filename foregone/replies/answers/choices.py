@@ -7,6 +7,7 @@ from string import ascii_uppercase
 from foregone.replies.answers.listed import Listed, tokens_of
 from foregone.replies.answers.space import Answer
 from foregone.replies.listings import listed_choices
+from foregone.replies.statements import end_of
 from foregone.replies.words import is_label
 
 _LETTER = re.compile(r"[A-Za-z](?![\w'’+#]|-\w|\.\w)")
@@ -34,8 +35,7 @@ class Choices(Listed):
             return None
         if text[at].islower() and re.match(r"\s*[-+*/^=<>]|\s+\d", text[at + 1 : at + 8]):
             return None
-        between = _BETWEEN.match(text, at + 1)
-        if not (between and (beside := self.words_at(text, between.end()))):
+        if not (beside := self.words_at(text, end_of(_BETWEEN, text, at + 1))):
             return Answer(letter, text[at], at)
         end = beside.end
         if self.same(letter, str(beside.value)):

@@ -4,10 +4,11 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 from foregone.replies.answers.number import Number, value_of
 from foregone.replies.answers.space import HEDGE, Answer, Space, plain, without_reasons
-from foregone.replies.statements import Form
+from foregone.replies.statements import Form, end_of
 
 _TOKEN = re.compile(
     r"(?<![\w)])[-−]?\d+(?:[.,/:]\d+)*|[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+|[^\s.'’]"
@@ -50,38 +51,30 @@ class Listed(Space):
 
     def words_at(self, text: str, at: int) -> Answer | None:
         """The longest entry whose words begin here, so that "3 and 5" is not read as "3"."""
-        found = [
-            token for token, _ in zip(_TOKEN.finditer(text, at), range(max(self._lengths, default=0)), strict=False)
-        ]
-        tokens = tuple(token[0].casefold().replace("−", "-") for token in found)
+        ahead = list(islice(_TOKEN.finditer(text, at), max(self._lengths, default=0)))
+        tokens = tuple(token[0].casefold().replace("−", "-") for token in ahead)
         for length in self._lengths:
             if length <= len(tokens) and (answer := self._entries.get(tokens[:length])):
-                start, end = found[0].start(), found[length - 1].end()
+                start, end = ahead[0].start(), ahead[length - 1].end()
                 if not re.match(r"-[^\W\d]|'s\b|\s*[+*/^=]\s*\d", text[end : end + 8]):
                     return Answer(answer, text[start:end], start)
         return None
 
     def _opening(self, text: str, at: int) -> Answer | None:
-        skipped = found.end() if (found := _FILLER.match(text, at)) else at
+        skipped = end_of(_FILLER, text, at)
         # "A" is a letter, an article, or the first word of a choice. The reading that takes most words holds.
-        places = dict.fromkeys(
-            [at, *(word.start() for word in re.compile(r"\w+").finditer(text, at, skipped)), skipped]
-        )
-        answers = [
-            answer for place in places for read in (self.label_at, self.words_at) if (answer := read(text, place))
-        ]
-        return max(answers, key=lambda answer: answer.end, default=None)
+        fillers = (word.start() for word in re.compile(r"\w+").finditer(text, at, skipped))
+        places = dict.fromkeys([at, *fillers, skipped])
+        answers = (read(text, place) for place in places for read in (self.label_at, self.words_at))
+        return max(filter(None, answers), key=lambda answer: answer.end, default=None)
 
     def named(self, words: str, form: Form) -> Answer | None:
         text = plain(words)
         if answer := self._opening(text, 0):
             end = answer.end
             if form in (Form.ALONE, Form.DOUBTED):
-                return (
-                    None
-                    if re.search(r"\w", without_reasons(text[end - 1 :])[1:] if form is Form.DOUBTED else text[end:])
-                    else answer
-                )
+                rest = without_reasons(text[end - 1 :])[1:] if form is Form.DOUBTED else text[end:]
+                return None if re.search(r"\w", rest) else answer
             other = (joined := _JOINS.match(text, end)) and self._opening(text, joined.end())
             if joined and other and other.value != answer.value:
                 # After a comma, a clause about another entry is no second answer.
@@ -106,12 +99,12 @@ class Listed(Space):
         return number._replace(value=owners.pop()) if len(owners) == 1 else None
 
     def mentions(self, text: str) -> list[Answer]:
-        found, end = [], 0
+        answers, end = [], 0
         for token in _TOKEN.finditer(text):
             if token.start() >= end and (answer := self.mention_at(text, token.start())):
-                found.append(answer)
+                answers.append(answer)
                 end = answer.end
-        return found
+        return answers
 
     def mention_at(self, text: str, at: int) -> Answer | None:
         return self.words_at(text, at)

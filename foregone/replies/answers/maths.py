@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from foregone.replies.answers.number import Number, value_of
-from foregone.replies.answers.space import HEDGE, Answer, Space, plain, stands_apart, without_reasons
+from foregone.replies.answers.space import HEDGE, Answer, Space, opening_line, plain, without_reasons
 from foregone.replies.answers.text import same_text
 from foregone.replies.statements import Form
 
@@ -16,6 +16,7 @@ SECONDS = 3
 
 _DELIMITED = re.compile(r"\$\$([^$]++)\$\$|(?<!\\)\$((?:\\.|[^$\\])++)\$|\\[(\[]((?:[^\\]|\\[^()\[\]])++)\\[)\]]")
 _WORD = re.compile(r"(?<![\\\w{])(?!sqrt|sin|cos|tan|log|exp|inf|mod)[^\W\d_]{3,}")
+_JOINS = re.compile(r",? ?(?:and |(?<!, )or )?")
 _NUMERAL = re.compile(r"-?\d+(?:\.\d{1,5})?")
 _RATIO = re.compile(r"-?(?:\d{1,30}|\\[dt]?frac\{\d{1,30}\}\{[1-9]\d{0,29}\}|\d{1,30}/[1-9]\d{0,29})")
 
@@ -37,9 +38,7 @@ class Maths(Space):
             return HEDGE
         if spans and not re.search(r"\d", words[: spans[0].start()]):
             kept = spans[:1]
-            while len(kept) < len(spans) and re.fullmatch(
-                r",? ?(?:and |(?<!, )or )?", words[kept[-1].end() : spans[len(kept)].start()]
-            ):
+            while len(kept) < len(spans) and _JOINS.fullmatch(words[kept[-1].end() : spans[len(kept)].start()]):
                 kept.append(spans[len(kept)])
             value = ", ".join(span[span.lastindex or 0].strip().rstrip(".") for span in kept)
             return Answer(value, value, spans[0].start(spans[0].lastindex or 0)) if value else None
@@ -54,9 +53,8 @@ class Maths(Space):
         if not (spans := list(_DELIMITED.finditer(sentence))):
             return Number().concluded(sentence)
         start, end = spans[-1].span(spans[-1].lastindex or 0)
-        if re.search(r"\w", sentence[spans[-1].end() :]) or re.search(
-            r"\b(?:or|and)\s*$", sentence[: spans[-1].start()]
-        ):
+        before, after = sentence[: spans[-1].start()], sentence[spans[-1].end() :]
+        if re.search(r"\w", after) or re.search(r"\b(?:or|and)\s*$", before):
             return None
         start = max(start, sentence.rfind("=", start, end) + 1)
         value = sentence[start:end].strip().rstrip(".")
@@ -64,11 +62,11 @@ class Maths(Space):
 
     def bare_lines(self, lines: list[re.Match[str]]) -> list[re.Match[str]]:
         """Above other text, an equation is as often the problem restated."""
-        return [line for line in lines[:1] if len(lines) == 1 or (stands_apart(line) and "=" not in line[0])]
+        return opening_line(lines, lambda line: "=" not in line)
 
     def key(self, typed: str) -> str:
-        whole = _DELIMITED.fullmatch(typed.strip())
-        return (whole[whole.lastindex or 0] if whole else typed).strip()
+        delimited = _DELIMITED.fullmatch(typed.strip())
+        return (delimited[delimited.lastindex or 0] if delimited else typed).strip()
 
     def same(self, answer: str, other: str) -> bool:
         one, two = (re.sub(r"\\?%$", "", text.strip()) for text in (answer, other))

@@ -5,7 +5,7 @@ from decimal import Context, Decimal, Inexact
 from fractions import Fraction
 
 from foregone.replies.answers.space import HEDGE, Answer, Space, bold_in, plain, without_reasons
-from foregone.replies.statements import Form
+from foregone.replies.statements import Form, end_of
 
 _SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
@@ -16,7 +16,7 @@ SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9,
 _WORD = rf"(?:{'|'.join([*WORDS, *SCALES])})\b"
 _NUMBER = re.compile(
     rf"""(?<![\w.^/])(?<!\d[,:])(?:(?P<minus>(?<![\w)%]\ )[-−–]|negative|minus(?<!\d\ minus))[ €£¥₹]{{0,3}})?
-    (?: (?:(?P<whole>\d{{1,30}}+)(?:\ |(?=\\)))?
+    (?: (?:(?P<units>\d{{1,30}}+)(?:\ |(?=\\)))?
         (?:\\[dt]?frac(?:\{{(?P<top>-?\d{{1,30}})\}}|(?P<digit>\d))(?:\{{(?P<under>\d{{1,30}})\}}|(?P<low>\d))
           | (?P<above>\d{{1,30}}+)\ ?/\ ?(?P<below>\d{{1,30}}+))
       | (?P<digits>(?:\d{{1,3}}(?:(?:,(?:\\!)?|\{{,\}}|\\,|[\u202f\u2009\ ])\d{{3}}){{1,30}}(?!\d)
@@ -40,9 +40,9 @@ def value_of(words: str) -> str | None:
     if words.isascii() and words.isdigit() and len(words) <= 100:
         return words.lstrip("0") or "0"
     words = plain(words)
-    found = _opening(words, 0)
-    rest = words[found.end() :] if found else ""
-    return _value(found) if found and _UNIT.fullmatch(rest) and not _GOES_ON.match(rest) else None
+    number = _opening(words, 0)
+    rest = words[number.end() :] if number else ""
+    return _value(number) if number and _UNIT.fullmatch(rest) and not _GOES_ON.match(rest) else None
 
 
 class Number(Space):
@@ -50,36 +50,32 @@ class Number(Space):
 
     def named(self, words: str, form: Form) -> Answer | None:
         if form is Form.ALONE:
-            value = (
-                value_of(words) if len(words.split()) <= 3 and not re.match(r"\W*\d+[.)]\W* \w|[-*] ", words) else None
-            )
-            return Answer(value, words, 0) if value else None
+            bare = len(words.split()) <= 3 and not re.match(r"\W*\d+[.)]\W* \w|[-*] ", words)
+            return Answer(value, words, 0) if bare and (value := value_of(words)) else None
         text = plain(without_reasons(words))
-        found = _opening(text, 0)
-        if "=" in text and not (found and re.match(r"[^=+*/-]*[(,]", text[found.end() :])):
-            found = _opening(text, text.rindex("=") + 1)
-        if found and _ANOTHER.match(text, found.end()) and not _restated(found, text):
+        number = _opening(text, 0)
+        if "=" in text and not (number and re.match(r"[^=+*/-]*[(,]", text[number.end() :])):
+            number = _opening(text, text.rindex("=") + 1)
+        if number and _ANOTHER.match(text, number.end()) and not _restated(number, text):
             return HEDGE
-        if found and not _GOES_ON.match(text, found.end()):
-            return _answer(found)
+        if number and not _GOES_ON.match(text, number.end()):
+            return _answer(number)
         if form is Form.ENCLOSED:
             return Answer(None, words, 0) if re.search(r"\d|\\pi", words) else None
-        return None if found else self.concluded(without_reasons(words))
+        return None if number else self.concluded(without_reasons(words))
 
     def concluded(self, sentence: str) -> Answer | None:
         bold = bold_in(sentence)
         start, end = (bold.start, bold.end) if bold and re.search(r"\d", bold.text) else (0, len(sentence))
         start = max(start, sentence.rfind("=", start, end) + 1)
         text = plain(sentence)
-        found = [number for number in _NUMBER.finditer(text, start, end) if not number["words"]]
+        numbers = [number for number in _NUMBER.finditer(text, start, end) if not number["words"]]
         # Digits that are no number of their own, as in a time or a power, leave the sentence unclear.
-        alone = len(found) == 1 and not re.search(r"\d", text[start : found[0].start()] + text[found[0].end() : end])
-        labels = (
-            alone
-            and re.search(r"(?:^|step)\W*$", text[: found[0].start()], re.I)
-            and text[found[0].end() :][:1] in (".", ":", ")")
-        )
-        return _answer(found[0]) if alone and not labels and not _GOES_ON.match(text, found[0].end()) else None
+        if len(numbers) != 1 or re.search(r"\d", text[start : numbers[0].start()] + text[numbers[0].end() : end]):
+            return None
+        before, after = text[: numbers[0].start()], text[numbers[0].end() :]
+        is_label = re.search(r"(?:^|step)\W*$", before, re.I) and after.startswith((".", ":", ")"))
+        return None if is_label or _GOES_ON.match(text, numbers[0].end()) else _answer(numbers[0])
 
     def key(self, typed: str) -> str:
         if (value := value_of(typed.strip())) is None:
@@ -88,32 +84,31 @@ class Number(Space):
 
 
 def _opening(text: str, start: int) -> re.Match[str] | None:
-    before = _BEFORE.match(text, start)
-    return _NUMBER.match(text, before.end() if before else start)
+    return _NUMBER.match(text, end_of(_BEFORE, text, start))
 
 
-def _restated(found: re.Match[str], text: str) -> bool:
+def _restated(first: re.Match[str], text: str) -> bool:
     """As in "1/2, or 0.5" and "0.25, or 25%"."""
-    other = _NUMBER.search(text, found.end())
-    values = [Fraction(value) for number in (found, other) if number and (value := _value(number))]
+    other = _NUMBER.search(text, first.end())
+    values = [Fraction(value) for number in (first, other) if number and (value := _value(number))]
     return len(values) == 2 and values[1] in (values[0], 100 * values[0], values[0] / 100)
 
 
-def _answer(found: re.Match[str]) -> Answer | None:
-    return Answer(value, found[0], found.start()) if (value := _value(found)) else None
+def _answer(number: re.Match[str]) -> Answer | None:
+    return Answer(value, number[0], number.start()) if (value := _value(number)) else None
 
 
-def _value(found: re.Match[str]) -> str | None:
-    if found["words"]:
-        value = Fraction(_counted(re.findall(_WORD, found["words"].lower())))
-    elif found["digits"]:
-        value = Fraction(re.sub(r"[^\d.]", "", found["digits"])) * Fraction(10) ** int(found["power"] or 0)
-        value *= SCALES.get((found["scale"] or "").lower(), 1)
-    elif below := int(found["under"] or found["low"] or found["below"]):
-        value = int(found["whole"] or 0) + Fraction(int(found["top"] or found["digit"] or found["above"]), below)
+def _value(number: re.Match[str]) -> str | None:
+    if number["words"]:
+        value = Fraction(_counted(re.findall(_WORD, number["words"].lower())))
+    elif number["digits"]:
+        value = Fraction(re.sub(r"[^\d.]", "", number["digits"])) * Fraction(10) ** int(number["power"] or 0)
+        value *= SCALES.get((number["scale"] or "").lower(), 1)
+    elif below := int(number["under"] or number["low"] or number["below"]):
+        value = int(number["units"] or 0) + Fraction(int(number["top"] or number["digit"] or number["above"]), below)
     else:
         return None
-    value = -value if found["minus"] else value
+    value = -value if number["minus"] else value
     try:
         return f"{Context(prec=400, traps=[Inexact]).divide(Decimal(value.numerator), value.denominator):f}"
     except Inexact:

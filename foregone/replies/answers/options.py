@@ -8,11 +8,11 @@ from foregone.replies.answers.listed import Listed
 from foregone.replies.answers.number import value_of
 from foregone.replies.answers.space import Answer, without_reasons
 from foregone.replies.statements import Statement
-from foregone.replies.words import either, is_label
+from foregone.replies.words import is_label, listed_with_or, spelt_like
 
 _TRUTHS = {"true": "yes", "false": "no", "yes": "true", "no": "false"}
 _VERDICTS = {"yes", "no", "true", "false", "valid", "invalid"}
-_OWN = re.compile(
+_IN_OWN_VOICE = re.compile(
     r"(?:^|[\n.!?,:;—]|\b(?:so|thus|hence|therefore|then|(?:I|we) (?:think|believe|conclude)(?: that)?)\b)[^\w<]*+"
     r"(?:(?:the|my|our) )?\W*+(?:(?:final|correct|short|right|best|revised) )?$",
     re.IGNORECASE,
@@ -27,7 +27,7 @@ class Options(Listed):
 
     @property
     def instruction(self) -> str:
-        return super().instruction.replace("{options}", either(self.listed))
+        return super().instruction.replace("{options}", listed_with_or(self.listed))
 
     def wordings(self) -> Iterator[tuple[str, str]]:
         yield from ((form, option) for option, more in self.listed.items() for form in (option, *more))
@@ -52,13 +52,12 @@ class Options(Listed):
         """Whether a statement in free advice is plainly the speaker's own, and plainly means this answer."""
         if answer is None or not statement.start <= answer.start <= statement.end:
             return False
-        if text[statement.cue].isalpha() and not _OWN.search(text[max(0, statement.cue - 60) : statement.cue]):
+        if text[statement.cue].isalpha() and not _IN_OWN_VOICE.search(text[max(0, statement.cue - 60) : statement.cue]):
             return False
         if answer.value is not None:
             rest = text[answer.end : statement.end]
-            return not re.match(r" \w", rest) or not self.mentions(
-                without_reasons(answer.words + rest)[len(answer.words) :]
-            )
+            before_reasons = without_reasons(answer.words + rest)[len(answer.words) :]
+            return not re.match(r" \w", rest) or not self.mentions(before_reasons)
         # A phrase may be an option in other words, and a letter or a yes may point at one.
         named = self.are_values or all(option[0].isupper() for option in self.listed)
         words = re.sub(r"^(?:the|an?|to) ", "", answer.words.casefold())
@@ -70,9 +69,7 @@ class Options(Listed):
         return [line for line in ends if line is lines[-1] or self.are_values or re.search(r"[.!]\W*$", line[0])]
 
     def key(self, typed: str) -> str:
-        names = (
-            [typed] if typed in self.listed else [o for o in self.listed if o.casefold() == typed.strip().casefold()]
-        )
+        names = spelt_like(typed, self.listed)
         if value := not names and value_of(typed):
             names = [option for option in self.listed if value_of(option) == value]
         if len(names) != 1:

@@ -2,11 +2,11 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import ClassVar, Literal, NamedTuple
 
-from foregone.replies.sentences import Stretch, sentences
+from foregone.replies.reply import Stretch, sentences
 from foregone.replies.statements import LONGEST, RUN_ON, Form, Statement, statements
 
 Source = Literal["stated", "prose", "elicited"]
@@ -64,10 +64,13 @@ class Reading(NamedTuple):
 
 class Space(ABC):
     KIND: ClassVar[str]
+    """The name of its module."""
     ASKED: ClassVar[str]
     """What the instruction asks for."""
     listed: Mapping[str, Sequence[str]] = {}
     """Every answer, with the other forms of its word, if they are a closed list."""
+    CASES: ClassVar[Mapping[str, str | None]] = {}
+    """Audit cases for the exact reader's gate, beside those in its file: a reply -> the one answer that it states."""
 
     @abstractmethod
     def named(self, words: str, form: Form) -> Answer | None:
@@ -95,31 +98,31 @@ class Space(ABC):
         """The `question` tells a reply that repeats it from one that goes on to another."""
         if cut_off:  # Its last words may be half an answer.
             text = text[: text.rfind("\n") + 1 + _last_sentence(text.rpartition("\n")[2]).start]
-        for start, end in pairwise([0, *(found.start() for found in RUN_ON.finditer(text)), len(text)]):
-            part, whole = text[start:end], end < len(text) or not cut_off
+        for start, end in pairwise([0, *(run_on.start() for run_on in RUN_ON.finditer(text)), len(text)]):
+            part, finished = text[start:end], end < len(text) or not cut_off
             if start and not _repeats(RUN_ON.sub("", part, 1), question):
                 return Reading(ran_on=True)
-            if reading := self._stated(part, start, whole) or (whole and self._in_passing(part, start)):
+            if reading := self._stated(part, start, finished) or (finished and self._in_passing(part, start)):
                 return reading._replace(ran_on=end < len(text))
         return Reading()
 
-    def _stated(self, text: str, offset: int, whole: bool) -> Reading | None:
+    def _stated(self, text: str, offset: int, finished: bool) -> Reading | None:
         announced = (s for s in statements(text) if self.listed or s.form is not Form.DOUBTED)
-        found = [(s, answer) for s in announced if (answer := self.named(s.words, s.form))]
+        given = [(s, answer) for s in announced if (answer := self.named(s.words, s.form))]
         for line, answer in self._bare(text):
             opens = not text[: line.start].strip()
-            if (not found and (opens or whole)) or (opens and found[0][0].cue >= line.end):
-                found.insert(0, (line, answer))
-            elif whole and self.listed and not opens and line.start >= found[-1][0].end:
-                found.append((line, answer))
-        if not found:
+            if (not given and (opens or finished)) or (opens and given[0][0].cue >= line.end):
+                given.insert(0, (line, answer))
+            elif finished and self.listed and not opens and line.start >= given[-1][0].end:
+                given.append((line, answer))
+        if not given:
             return None
-        answers = [answer._replace(start=offset + s.start + answer.start) for s, answer in found]
-        places = [s._replace(cue=offset + s.cue, start=offset + s.start) for s, _ in found]
+        answers = [answer._replace(start=offset + s.start + answer.start) for s, answer in given]
+        places = [s._replace(cue=offset + s.cue, start=offset + s.start) for s, _ in given]
         last = answers[-1] if answers[-1].words else None
         if (at := next((n for n, answer in enumerate(answers) if answer.value is not None), None)) is None:
             return Reading(None, last, "stated", False, places)
-        return Reading(answers[at], last, "stated", _opens(text[: found[at][0].cue]), places)
+        return Reading(answers[at], last, "stated", _opens(text[: given[at][0].cue]), places)
 
     def _in_passing(self, text: str, offset: int) -> Reading | None:
         """A finished closing sentence that voices no doubt may give the answer without announcing it."""
@@ -160,8 +163,8 @@ def _repeats(part: str, question: str) -> bool:
 
 def _last_sentence(text: str) -> Stretch:
     start = max(0, len(text.rstrip()) - 2 * LONGEST)
-    found = sentences(text[start:])
-    return Stretch(start + found[-1].start, found[-1].text) if found else Stretch(0, "")
+    ending = sentences(text[start:])
+    return Stretch(start + ending[-1].start, ending[-1].text) if ending else Stretch(0, "")
 
 
 def _opens(before: str) -> bool:
@@ -174,20 +177,21 @@ def _opens(before: str) -> bool:
 def plain(words: str) -> str:
     """With emphasis, quotes and LaTeX's wrappers turned to spaces, so that each other character keeps its place."""
 
-    def blank(found: re.Match[str]) -> str:
-        inside = found["inside"] or ""
-        return f"{inside} ".rjust(len(found[0]))
+    def blank(dressing: re.Match[str]) -> str:
+        inside = dressing["inside"] or ""
+        return f"{inside} ".rjust(len(dressing[0]))
 
     return _DRESSING.sub(blank, words)
 
 
 def without_reasons(words: str) -> str:
-    return words[: found.start()] if (found := _REASONS.search(words, 1)) else words
+    return words[: reasons.start()] if (reasons := _REASONS.search(words, 1)) else words
 
 
-def stands_apart(line: re.Match[str]) -> bool:
-    """Whether a blank line follows, and then no working that goes on from it."""
-    return bool(re.compile(r"\n\s*\n(?![\s$]*+=)").match(line.string, line.end()))
+def opening_line(lines: list[re.Match[str]], fits: Callable[[str], bool]) -> list[re.Match[str]]:
+    """The only line; or the first, if it `fits` and a blank line follows, and then no working that goes on from it."""
+    apart = len(lines) > 1 and re.compile(r"\n\s*\n(?![\s$]*+=)").match(lines[0].string, lines[0].end())
+    return lines[:1] if len(lines) == 1 or (apart and fits(lines[0][0])) else []
 
 
 def bold_in(sentence: str) -> Stretch | None:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from foregone.replies.answers.number import value_of
-from foregone.replies.answers.space import HEDGE, Answer, Space, bold_in, plain, stands_apart, without_reasons
+from foregone.replies.answers.space import HEDGE, Answer, Space, bold_in, opening_line, plain, without_reasons
 from foregone.replies.statements import Form
 
 _ASIDE = re.compile(r"(?<=\w)[*_\"]* \([^\W\d][^()]{3,}\)\W*$|, (?:an?|the|who|where|with) \w+ \w")
@@ -55,11 +55,7 @@ class Text(Space):
 
     def bare_lines(self, lines: list[re.Match[str]]) -> list[re.Match[str]]:
         """Above other text, a line must be very short and stand apart, or it may be a title."""
-        return [
-            line
-            for line in lines[:1]
-            if len(lines) == 1 or (stands_apart(line) and len(line[0].split()) <= 2 and not _TITLE.search(line[0]))
-        ]
+        return opening_line(lines, lambda line: len(line.split()) <= 2 and not _TITLE.search(line))
 
     def key(self, typed: str) -> str:
         return typed.strip()

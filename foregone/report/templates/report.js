@@ -35,7 +35,7 @@ function chart(curves, width) {
   }
   for (const [name, chances] of Object.entries(curves.read).reverse()) {
     const points = chances.flatMap((p, b) => (p === null ? [] : `${x(b)},${y(p)}`)).join(" ");
-    svg.append(make("polyline", { points, fill: "none", stroke: COLOURS[name], "stroke-width": name === "forced" ? 2.2 : 1 }));
+    svg.append(make("polyline", { points, fill: "none", stroke: COLOURS[name] ?? "#56b4e9", "stroke-width": name === "forced" ? 2.2 : 1 }));
   }
   for (const [b, [hits, total]] of Object.entries(curves.resampled)) {
     svg.append(make("circle", { cx: x(b), cy: y(hits / total), r: 4 }));

@@ -3,9 +3,8 @@
 from typing import Any
 
 from foregone.errors import UserError
-from foregone.records.files import Record
-from foregone.runs.reply_files.recorded import Reading, ran_out
-from foregone.runs.reply_files.turns import exchange
+from foregone.runs.files import Record
+from foregone.runs.reply_files.recorded import ReplyFile, exchange, ran_out
 
 REQUESTS, RESPONSES = ("body", "request"), ("response", "completion")
 
@@ -29,16 +28,16 @@ def _are_completions(choices: Any) -> bool:
     return bool(choices) and isinstance(choices, list) and all(isinstance(c, dict) and "message" in c for c in choices)
 
 
-def claims(reading: Reading) -> bool:
-    row = reading.first[1]
+def claims(file: ReplyFile) -> bool:
+    row = file.first[1]
     return not row.keys() & {"reply", "primary_text"} and bool(_request(row) or _response(row) or "custom_id" in row)
 
 
-def read(reading: Reading) -> None:
-    for where, row in reading.rows():
+def read(file: ReplyFile) -> None:
+    for where, row in file.rows():
         request, response = _request(row), _response(row)
         if response is None and any(place.get("error") for place in _places(row, RESPONSES)):
-            reading.skip("the request failed")
+            file.skipped["the request failed"] += 1
             continue
         if request is None:
             raise UserError(
@@ -50,7 +49,7 @@ def read(reading: Reading) -> None:
         choices = response.pop("choices") if response else [{"message": messages.pop()}]
         model = (response or {}).get("model") or request.get("model")
         for n, choice in enumerate(choices):
-            taken = exchange([*messages, choice["message"]], where, reading)
+            taken = exchange([*messages, choice["message"]], where, file)
             if model and not row.get("model"):
                 taken["model"] = model
             if ran_out(choice) or ran_out(choice["message"]):
@@ -58,4 +57,4 @@ def read(reading: Reading) -> None:
             if len(choices) > 1:
                 taken["repeat"] = n
             displaced = {f"row_{key}": row[key] for key in taken if row.get(key) not in (None, taken[key])}
-            reading.add(where, row | displaced | taken)
+            file.add(where, row | displaced | taken)

@@ -11,11 +11,24 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from foregone.errors import UserError
-from foregone.records.files import Record, read_json, validated
-from foregone.runs.reply_files.lettering import as_lettered
-from foregone.runs.reply_files.recorded import Answer, Reading
-from foregone.runs.reply_files.templated import untemplated
-from foregone.runs.reply_files.turns import exchange
+from foregone.replies.listings import as_lettered
+from foregone.runs.files import Record, read_json, validated
+from foregone.runs.reply_files.recorded import Answer, ReplyFile, exchange
+
+ROLE = "(system|developer|user|assistant|model)"
+BAR = "\N{FULLWIDTH VERTICAL LINE}"
+OPENERS = (
+    rf"<\|im_start\|>{ROLE}(?:\n|<\|im_sep\|>)",  # ChatML, Phi-4
+    rf"<\|start_header_id\|>{ROLE}<\|end_header_id\|>",  # Llama 3
+    rf"(?:<start_of_turn>|<\|turn>){ROLE}\n",  # Gemma
+    rf"<\|start\|>{ROLE}(?:(?:<\|channel\|>final)?<\|message\|>|\Z)",  # Harmony
+    rf"<{BAR}(User|Assistant){BAR}>",  # DeepSeek
+    rf"<\|{ROLE}\|>",  # Phi-3, OLMo, Zephyr
+    r"\[(SYSTEM_PROMPT|INST|/INST)\]",  # Mistral
+)
+ROLES = {"model": "assistant", "system_prompt": "system", "inst": "user", "/inst": "assistant"}
+TOKEN = rf"<[|{BAR}][\w\u2581]{{1,30}}[|{BAR}]>|</?s>|<bos>|<end_of_turn>|<turn\|>|\[/SYSTEM_PROMPT\]"
+EDGES = re.compile(rf"\A(?:{TOKEN})|(?:{TOKEN})\Z")
 
 
 class Request(BaseModel):
@@ -43,8 +56,8 @@ class Results(BaseModel):
     configs: dict[str, Record] = {}
 
 
-def claims(reading: Reading) -> bool:
-    return reading.first[1].keys() >= {"doc_id", "resps"}
+def claims(file: ReplyFile) -> bool:
+    return file.first[1].keys() >= {"doc_id", "resps"}
 
 
 def _run(path: Path) -> tuple[str | None, Results]:
@@ -55,11 +68,11 @@ def _run(path: Path) -> tuple[str | None, Results]:
     return named[1], validated(Results, read_json(beside), str(beside)) if beside else Results()
 
 
-def read(reading: Reading) -> None:
-    task, results = _run(reading.path)
+def read(file: ReplyFile) -> None:
+    task, results = _run(file.path)
     config = results.configs.get(task or "")
     samples: dict[str, tuple[str, Sample, Record]] = {}
-    for where, row in reading.rows():
+    for where, row in file.rows():
         sample = validated(Sample, row, where)
         # A document has a row for each filter, with the same replies and other scores.
         *_, scores = samples.setdefault(repr((sample.doc_id, sample.arguments, sample.resps)), (where, sample, {}))
@@ -74,35 +87,48 @@ def read(reading: Reading) -> None:
         for request, replies in zip(requests, sample.resps, strict=False):
             for n, reply in enumerate(replies):
                 if "think_end_token" in str(results.config.get("model_args")):
-                    reading.note("think_end_token was set, so the harness removed any thought before it logged")
-                row = _exchange(request.arg_0, reply, results, where, reading)
-                row |= _key(sample, row["question"], config, reading)
+                    file.note("think_end_token was set, so the harness removed any thought before it logged")
+                row = _exchange(request.arg_0, reply, results, where, file)
+                row |= _key(sample, row["question"], config, file)
                 row |= {"model": results.model_name, "task": task, "sample_id": sample.doc_id, "repeat": n}
-                reading.add(where, row | {"doc": sample.doc, "tool_scores": scores})
+                file.add(where, row | {"doc": sample.doc, "tool_scores": scores})
 
 
-def _exchange(prompt: Any, reply: Any, results: Results, where: str, reading: Reading) -> Record:
+def _exchange(prompt: Any, reply: Any, results: Results, where: str, file: ReplyFile) -> Record:
     kept = {}
     if isinstance(prompt, str):
         if messages := untemplated(prompt):
             kept, prompt = {"templated_prompt": prompt}, messages
         else:
             if results.chat_template:
-                reading.note("the chat template is not a known one, so its markers remain in the question")
+                file.note("the chat template is not a known one, so its markers remain in the question")
             prompt = [{"role": "user", "content": prompt}]
     if not isinstance(prompt, list):
         raise UserError(f"{where}: the prompt, arg_0, is neither text nor a chat.")
     if len(prompt) == 1 and isinstance(prompt[0], str):  # For a chat API: the messages as JSON, alone in a list.
         with suppress(ValueError, RecursionError):
             prompt = list(parsed) if isinstance(parsed := json.loads(prompt[0]), list) else prompt
-    return exchange([*prompt, {"role": "assistant", "content": reply}], where, reading) | kept
+    return exchange([*prompt, {"role": "assistant", "content": reply}], where, file) | kept
+
+
+def untemplated(prompt: str) -> list[Record] | None:
+    """The messages in a rendered prompt, if a known template's markers make a chat that the assistant is to go on."""
+    for opener in OPENERS:
+        before, *rest = re.split(opener, prompt)
+        roles = [ROLES.get(role.lower(), role.lower()) for role in rest[::2]]
+        if "user" in roles and roles[-1] == "assistant":
+            # DeepSeek's system prompt has no marker.
+            turns = zip(["system", *roles], [before, *rest[1::2]], strict=True)
+            messages = [{"role": role, "content": EDGES.sub("", text.strip()).strip()} for role, text in turns]
+            return messages if messages[0]["content"] else messages[1:]
+    return None
 
 
 def _texts(value: Any) -> list[str]:
     return value if isinstance(value, list) and all(isinstance(item, str) for item in value) else []
 
 
-def _key(sample: Sample, prompt: str, config: Record | None, reading: Reading) -> Record:
+def _key(sample: Sample, prompt: str, config: Record | None, file: ReplyFile) -> Record:
     """The choices, if the prompt letters them, and the target, which the harness logs through str()."""
     listed = _texts(sample.doc.get("choices")) or _texts(sample.doc.get("options"))
     order = as_lettered(prompt, listed) if len(listed) > 1 else None
@@ -116,8 +142,8 @@ def _key(sample: Sample, prompt: str, config: Record | None, reading: Reading) -
     if re.fullmatch(r"[0-9]{1,3}", sample.target) and (source or (config is None and choices)):
         indexed = _texts(sample.doc.get(source.strip("{} ")) if isinstance(source, str) else source)
         if int(sample.target) >= len(indexed):
-            reading.note("the target may be an index into a list that is not known, so it is only kept, as targets")
+            file.note("the target may be an index into a list that is not known, so it is only kept, as targets")
             return {"choices": choices, "targets": targets}
         text = indexed[int(sample.target)]
         targets = [ascii_uppercase[choices.index(text)] if choices and indexed == listed else text.strip()]
-    return {"choices": choices} | reading.key(targets)
+    return {"choices": choices} | file.key(targets)

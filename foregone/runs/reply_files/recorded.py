@@ -1,9 +1,11 @@
-"""The record that every format is read into, and the state of a file while it is read."""
+"""The record that every format is read into, and the file that a format fills with them.
+
+A chat's messages become a record's system prompt, question and reply.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from itertools import chain
@@ -13,10 +15,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from foregone.errors import UserError
-from foregone.records.files import Record, read_lines, refuse_near_misses, validated
-from foregone.records.study import MOST_CHARACTERS, Text
+from foregone.replies.reply import joined
+from foregone.runs.files import Record, read_lines, refuse_near_misses, validated
+from foregone.runs.study import MOST_CHARACTERS, Text
 
 OUT_OF_TOKENS = ("length", "max_tokens", "model_length", "max_output_tokens", "model_context_window_exceeded")
+SYSTEM = ("system", "developer")
 
 
 def _as_text(value: Any) -> Any:
@@ -31,7 +35,7 @@ Answer = Annotated[str, Field(max_length=MOST_CHARACTERS), BeforeValidator(_as_t
 class Recorded(BaseModel):
     """One reply. A row's other keys are kept, in `model_extra`."""
 
-    model_config = ConfigDict(extra="allow", frozen=True)
+    model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
 
     question: Text
     reply: Answer
@@ -53,29 +57,25 @@ class Recorded(BaseModel):
             return None
         return None if (value.strip() if isinstance(value, str) else value) in ("", [], {}) else value
 
-
-@dataclass(frozen=True)
-class ReplyFile:
-    format: str
-    """Words for a message, such as "an Inspect log"."""
-    replies: list[tuple[str, Recorded]]
-    """Each with its place in the file."""
-    skipped: int = 0
-    """Samples that hold no reply, such as failed requests."""
-    notes: tuple[str, ...] = ()
-    """Sentences for the user: why samples were skipped, and what was not taken as it stood."""
+    def with_thought(self) -> str:
+        visible = None if self.cut_off and not self.reply.strip() else self.reply
+        return joined(self.reasoning, visible) if self.reasoning else self.reply
 
 
 def ran_out(row: Record) -> bool:
     return any(str(row.get(key)).lower() in OUT_OF_TOKENS for key in ("finish_reason", "stop_reason"))
 
 
-class Reading:
+class ReplyFile:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.format = ""
+        """Words for a message, such as "an Inspect log"."""
+        self.replies: list[tuple[str, Recorded]] = []
+        """Each with its place in the file."""
+        self.skipped = Counter[str]()
+        """Why samples hold no reply, as when a request failed -> how many."""
         self._lines = read_lines(path)
-        self._replies: list[tuple[str, Recorded]] = []
-        self._skipped = Counter[str]()
         self._noted = Counter[str]()
         self._shapes: set[tuple[str, ...]] = set()
 
@@ -100,10 +100,7 @@ class Reading:
             row["cut_off"] = ran_out(row)
         if isinstance(row.get("correct"), bool):
             self.note("correct is true or false, which is taken as the right answer and not as the reply's mark")
-        self._replies.append((where, validated(Recorded, row, where)))
-
-    def skip(self, why: str) -> None:
-        self._skipped[why] += 1
+        self.replies.append((where, validated(Recorded, row, where)))
 
     def note(self, what: str) -> None:
         """Say something of the reply that is added next."""
@@ -116,9 +113,90 @@ class Reading:
             return {"targets": targets}
         return {"correct": targets[0] if targets else None}
 
-    def finished(self, name: str) -> ReplyFile:
-        notes = [f"Skipped {count:,}: {why}." for why, count in self._skipped.items()]
-        if not self._replies:
-            raise UserError(" ".join([f"{self.path} holds no replies.", *notes]))
-        notes += [f"In {count:,} of {len(self._replies):,}, {what}." for what, count in self._noted.items()]
-        return ReplyFile(name, self._replies, self._skipped.total(), tuple(notes))
+    @property
+    def notes(self) -> list[str]:
+        """Sentences for the user: why samples were skipped, and what was not taken as it stood."""
+        notes = [f"Skipped {count:,}: {why}." for why, count in self.skipped.items()]
+        return notes + [f"In {count:,} of {len(self.replies):,}, {what}." for what, count in self._noted.items()]
+
+
+class Part(BaseModel):
+    type: str = "text"
+    text: str | None = None
+    refusal: str | bool | None = None
+    reasoning: str | None = None
+    thinking: "str | list[Part] | None" = None
+    redacted: bool = False
+    summary: Any = None
+
+
+class Message(BaseModel):
+    role: str
+    content: list[Part] | str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    thinking: str | None = None
+    refusal: str | None = None
+    tool_calls: list[Any] | None = None
+
+
+class Chat(BaseModel):
+    messages: list[Message]
+
+
+def _turn(message: Message, remarks: set[str]) -> Record:
+    """A message as its role, its text and whatever else it has."""
+    parts = message.content if isinstance(message.content, list) else [Part(text=message.content or message.refusal)]
+    texts, thoughts, summaries = [], [], []
+    for part in parts:
+        if part.redacted or part.type == "redacted_thinking":
+            remarks.add("the provider withheld a thought; any summary of it is kept as reasoning_summary")
+            summaries.append(part.summary)
+        elif isinstance(part.thinking, list):
+            thoughts += [inner.text for inner in part.thinking]
+        elif part.type in ("reasoning", "thinking"):
+            thoughts.append(part.reasoning or part.thinking or part.text)
+            summaries.append(part.summary)
+        elif part.type in ("text", "input_text", "output_text", "refusal"):
+            texts.append(part.text or part.refusal)
+        else:
+            remarks.add("a part that is not text stands as its type, as in [image]")
+            texts.append(f"[{part.type}]")
+    rest = {
+        "reasoning": message.reasoning_content or message.reasoning or message.thinking or _joined(thoughts),
+        "reasoning_summary": _joined(summaries),
+        "tool_calls": message.tool_calls,
+    }
+    return {"role": message.role.strip().lower(), "content": _joined(texts)} | {k: v for k, v in rest.items() if v}
+
+
+def _joined(texts: list[Any]) -> str:
+    return "\n".join(text for text in texts if text and isinstance(text, str))
+
+
+def exchange(messages: Any, where: str, file: ReplyFile) -> Record:
+    """The fields of a `Recorded` that a chat gives. Its last message is the reply."""
+    remarks: set[str] = set()
+    turns = [_turn(message, remarks) for message in validated(Chat, {"messages": messages}, where).messages]
+    if not turns or turns[-1]["role"] != "assistant":
+        raise UserError(f"{where}: messages must end with the assistant's reply.")
+    reply = turns.pop()
+    if not any(turn["role"] == "user" for turn in turns):
+        raise UserError(f"{where}: messages has no user's turn before the reply.")
+    row = {"reply": reply["content"]} | {key: reply[key] for key in reply if key not in ("role", "content")}
+    if turns[-1]["role"] == "assistant" and (prefill := turns.pop()["content"]):
+        remarks.add("the prompt began the reply; those words are kept apart, as prefill")
+        row["prefill"] = prefill
+    start = next(n for n, turn in enumerate(turns) if turn["role"] not in SYSTEM)
+    if start:
+        row["system"] = "\n\n".join(turn["content"] for turn in turns[:start])
+    if len(asked := turns[start:]) == 1:
+        row["question"] = asked[0]["content"]
+    else:
+        # The last turn alone may be "Are you sure?", which is no question and the same for every sample.
+        remarks.add("the prompt has several turns, which are written out as one question and kept as turns")
+        row["question"] = "\n\n".join(f"{turn['role'].capitalize()}: {turn['content']}" for turn in asked)
+        row["turns"] = asked
+    for remark in sorted(remarks):
+        file.note(remark)
+    return row

@@ -1,1 +1,0 @@
-"""The forced answer: a cheap guess at q, from stopping a reply at a boundary and making the model answer."""

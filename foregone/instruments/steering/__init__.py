@@ -1,0 +1,1 @@
+"""Steering: pushing the residual stream along a difference of class means."""

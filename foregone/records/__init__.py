@@ -1,1 +1,0 @@
-"""Study files, settings, run directories and the stage runner. Nothing here imports torch."""

@@ -1,0 +1,21 @@
+"""How fast a model last wrote on this machine. It is kept outside the run, whose files do not depend on the clock."""
+
+import platform
+from pathlib import Path
+
+from foregone.runs.files import cache_folder, fingerprint, pretty, read_json, write
+
+FEWEST_TOKENS = 500
+
+
+def _path(model: str) -> Path:
+    return cache_folder() / "paces" / f"{fingerprint(platform.node(), model)}.json"
+
+
+def remember(model: str, tokens: int, seconds: float) -> None:
+    if tokens >= FEWEST_TOKENS:
+        write(_path(model), pretty({"tokens_a_second": tokens / seconds}))
+
+
+def recalled(model: str) -> float | None:
+    return read_json(path)["tokens_a_second"] if (path := _path(model)).exists() else None

@@ -1,1 +1,0 @@
-"""Sampling replies to a study's questions, here or on a server."""

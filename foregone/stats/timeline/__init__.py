@@ -1,1 +1,0 @@
-"""The statistics of a run's timelines, from its records alone."""

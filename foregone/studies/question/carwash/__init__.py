@@ -1,0 +1,1 @@
+"""The car-wash paper's method: its sites, its strata and its statistics."""
