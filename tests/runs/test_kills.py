@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -64,10 +65,8 @@ def watched(words, folder, log, fatal=None):
 
 @functools.cache
 def unbroken(study, folder):
-    import foregone.stages.game
-    import foregone.stages.timeline
-    import foregone.stats.drawing  # noqa: F401
-
+    for name in ("foregone.cli.commands", "foregone.studies.question.stages", "matplotlib.figure"):
+        import_module(name)  # Once, and not in every fork.
     return watched(tiny_studies.command(study, f"unbroken-{study}"), folder, folder / "events")
 
 
