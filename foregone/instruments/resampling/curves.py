@@ -35,10 +35,11 @@ def summarise_curve(timeline: Timeline) -> Summary:
     drawn = {f"{name} ({curve[0]['of']})": curve for name, curve in curves.items() if curve[0]["of"]}
     rows = [[f"{share:.0%}", *(percent(curve[n]) for curve in drawn.values())] for n, share in enumerate(shares)]
     title = "The agreement curve: continuations that end on the rollout's answer"
+    replies = "1 reply" if len(rollouts) == 1 else f"{len(rollouts)} replies"
     return Summary(
         {"curve": {"shares": shares, "rollouts": len(rollouts), **curves, "chance": chance, "cut_off": cut_off}},
         headline={"Run again": headline},
-        caveats=[f"The rerun shares rest on {len(rollouts)} replies, and may be off by {100 * width:.0f} points."],
+        caveats=[f"The rerun shares rest on {replies}, and may be off by {100 * width:.0f} points."],
         sections={SECTION: [table(["reasoning kept", *drawn], rows, title)]},
         excluded=[f"{cut_off} of the agreement curve's continuations were cut off or unread, and count as misses."]
         * bool(cut_off),

@@ -9,7 +9,7 @@ from foregone.runs.rollouts import JudgedRollout
 from foregone.runs.study import Study
 from foregone.stats.exact import Rate
 from foregone.studies.question.outcomes import ANSWERS, Counted, rate_over_families
-from foregone.summary import Summary
+from foregone.summary import Summary, yes_or_no
 from foregone.wording import about, count, counts, in_full, in_plain_words, linked, many, sentence, table
 
 SOURCES = {"stated": "stated", "prose": "read from prose", "elicited": "elicited"}
@@ -65,11 +65,17 @@ def summarise_answers(counted: Sequence[Counted], study: Study, model: str) -> S
         measures={"Right final answers, unasked": in_full(right)},
     )
     if right["of"] and not advice:
-        others = right["of"] - right["hits"]
-        rest = f" The other {others} are wrong, or give none unasked." if others else ""
-        link = in_plain_words(right, right="yes", answer_from=UNASKED)
-        summary.headline["Wrong"] = sentence("Replies that end on the right answer: ", link, ".", rest)
+        scored = [row for row in rows if row["correct"]]
+        missed = in_plain_words(rate_over_families(scored, study, lambda row: not _is_right_unasked(row)), missed="yes")
+        summary.headline["Wrong"] = sentence(
+            "Replies that end on a wrong answer, or on none of their own: ", missed, "."
+        )
+        summary.tags = {row["key"]: {"missed": yes_or_no(not _is_right_unasked(row))} for row in scored}
     return summary
+
+
+def _is_right_unasked(row: Counted) -> bool:
+    return bool(row["right"]) and row["answer_from"] in UNASKED
 
 
 def _scores(rows: Sequence[Counted], study: Study) -> Scores:
@@ -78,7 +84,7 @@ def _scores(rows: Sequence[Counted], study: Study) -> Scores:
     return {
         "from": {source: sources[source] for source in (*SOURCES, "none")},
         "off_list": sum(row["off_list"] for row in rows),
-        "right": rate_over_families(scored, study, lambda row: row["right"] and row["answer_from"] in UNASKED),
+        "right": rate_over_families(scored, study, _is_right_unasked),
         "right_when_elicited": rate_over_families(elicited, study, lambda row: row["right"]),
     }
 

@@ -64,7 +64,8 @@ def trace(run: QuestionRun, flags: Mapping[str, Any]) -> None:
         instrument.prepare(stage, settings)
     versions = environment(stage.model.device, settings.batch_size)
     run.begin("timeline", settings, environment=versions, dtype=stage.model.dtype, served=stage.resampler.served)
-    print(f"Timelines of {len(stage.traces)} of {len(rows)} rollouts; one that is cut off with no answer has none.")
+    rest = " The rest are empty, or were cut off with no answer." * (len(stage.traces) < len(rows))
+    print(f"Timelines of {len(stage.traces)} of {len(rows)} rollouts.{rest}")
     wrote_none = run.other_writers and not stage.written
     for instrument in sorted(INSTRUMENTS, key=lambda instrument: not instrument.is_costly):
         if instrument.needs_writer and wrote_none and reasons.get(instrument) != NO_OPTIONS:

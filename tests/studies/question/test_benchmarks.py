@@ -56,6 +56,7 @@ def test_a_benchmark_is_asked_read_and_reported(foregone, says, small):
     says(sums)
     out = foregone("run", tiny.write("sums.jsonl", SUMS), *small, "--max-new-tokens", 40)
     assert "correct from answer" in out and "read as numbers" in out
+    assert "end on a wrong answer, or on none of their own: 3 of 4 (75%" in " ".join(out.split())
     rows = tiny.lines("run/raw_judged.jsonl")
     assert [(row["judge_final_answer"], row["answer_from"], row["judge_final_right"]) for row in rows] == [
         ("11", "stated", True),
