@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import islice, product
 from pathlib import Path
+from typing import TypedDict
 
-from foregone.engine.loading import revision_of
-from foregone.instruments.oracle.instrument import CURVES, OTHER_SPANS, OracleCurve, OtherSpans
-from foregone.instruments.oracle.reader import Excerpt, Oracle, Query, trained_layers
-from foregone.instruments.oracle.spans import Span, commitment_span, swapped
+from foregone.instruments.oracle.spans import Excerpt, Query, Span, commitment_span, swapped
 from foregone.instruments.timeline.results import Chances
 from foregone.instruments.timeline.stage import TimelineStage
 from foregone.instruments.timeline.traces import Trace, nearest_layer
@@ -16,13 +14,30 @@ from foregone.lists import group_by
 from foregone.replies.words import Words
 from foregone.runs.files import fingerprint
 
+CURVES, OTHER_SPANS = "timelines_oracle.jsonl", "timelines_oracle_control.jsonl"
 SEGMENT = 5
 ByLayer = dict[str, Chances]
 """Layer -> [span][option]"""
 
 
+class OracleCurve(TypedDict):
+    layers: dict[str, Chances]
+    at_commitment: dict[str, list[float]]
+
+
+class OtherSpans(TypedDict):
+    """By layer, the read-outs of the `other` option in the commitment's place, and of text that names none."""
+
+    other: str
+    swapped: dict[str, list[float]]
+    unrelated: dict[str, list[float]]
+
+
 def read_boundaries(stage: TimelineStage, folder: Path) -> list[int]:
     """Returns the layers read: those asked for that it was trained on, or else its nearest."""
+    from foregone.engine.loading import revision_of
+    from foregone.instruments.oracle.reader import Oracle, trained_layers
+
     trained = trained_layers(folder, stage.depth)
     layers = [n for n in stage.layers if n in trained] or [nearest_layer(trained, stage.main_layer)]
     wording, revision = stage.study.oracle.wordings[stage.study.oracle.primary], revision_of(str(folder))

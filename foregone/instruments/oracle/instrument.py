@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from statistics import fmean
-from typing import Annotated, Any, NamedTuple, TypedDict
+from typing import Annotated, Any, NamedTuple
 
 from foregone.engine.pinned import PinnedModel
 from foregone.errors import UserError
 from foregone.findings import NOT_SHOWN, SHOWN, Baseline, Check, Control, Estimate, Finding
 from foregone.instruments.forced import Stop, basis_of, control_of, force, scaled
 from foregone.instruments.oracle import adapters
+from foregone.instruments.oracle.boundaries import CURVES, OTHER_SPANS, OracleCurve, OtherSpans, read_boundaries
 from foregone.instruments.timeline.guesses import score_guesses
 from foregone.instruments.timeline.instrument import Instrument, Unavailable
 from foregone.instruments.timeline.results import (
     EARLY,
     SECTION,
     TEXT_READER,
-    Chances,
     ReadRollout,
     Timeline,
     best,
@@ -35,7 +35,6 @@ from foregone.stats.exact import Rate
 from foregone.summary import COLOURS, Summary, points
 from foregone.wording import about, count, in_full, many, table, with_interval
 
-CURVES, OTHER_SPANS = "timelines_oracle.jsonl", "timelines_oracle_control.jsonl"
 ANSWERED = {"answered": "yes", "traced": "yes"}
 GUESSED: dict[str | None, str] = {
     SHOWN: "Here it guesses the answer better than a constant does.",
@@ -49,19 +48,6 @@ class OracleSettings(InstrumentSettings):
     """the oracle's adapter, a hub name or a folder (default: the subject model's own)"""
     reader: Annotated[str, RESULT]
     """the oracle's control: another chat model, which reads only the text so far"""
-
-
-class OracleCurve(TypedDict):
-    layers: dict[str, Chances]
-    at_commitment: dict[str, list[float]]
-
-
-class OtherSpans(TypedDict):
-    """By layer, the read-outs of the `other` option in the commitment's place, and of text that names none."""
-
-    other: str
-    swapped: dict[str, list[float]]
-    unrelated: dict[str, list[float]]
 
 
 class AtLayer(NamedTuple):
@@ -95,8 +81,6 @@ class ActivationOracle(Instrument[OracleSettings]):
             raise UserError(f"The reader must be another model than {model}. Give one with --reader.")
 
     def measure(self, stage: TimelineStage, settings: OracleSettings) -> object:
-        from foregone.instruments.oracle.boundaries import read_boundaries
-
         folder = adapters.find_oracle(stage.run.model, settings.oracle)
         layers = read_boundaries(stage, folder)
         return {"layers": layers, "organism_passed": adapters.passed_on_organism(folder), "reader": settings.reader}

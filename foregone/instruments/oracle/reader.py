@@ -1,11 +1,10 @@
 """Putting questions about spans of activations to an oracle. The timeline and the paper's sites both read with it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +16,7 @@ from foregone.engine.options import OptionForms
 from foregone.engine.requests import Edit, Request
 from foregone.errors import UserError
 from foregone.instruments.forced import in_each_order
-from foregone.instruments.oracle.spans import Span
+from foregone.instruments.oracle.spans import Excerpt, Query
 from foregone.instruments.timeline.traces import nearest_layer
 from foregone.replies.words import listed_with_or
 
@@ -50,22 +49,6 @@ class Prompter:
 class Reading:
     text: str
     probabilities: dict[str, float]
-
-
-@dataclass(frozen=True, eq=False)
-class Excerpt:
-    """A token sequence, with every span that may be asked about, so that one pass captures them all."""
-
-    ids: Sequence[int]
-    spans: Sequence[Span]
-    resid: dict[tuple[int, int], Tensor] = field(default_factory=dict)
-    """(layer, position) -> resid_D, once captured."""
-
-
-class Query(NamedTuple):
-    excerpt: Excerpt
-    span: Span
-    wordings: Sequence[str]
 
 
 def trained_layers(folder: Path, depth: int) -> list[int]:

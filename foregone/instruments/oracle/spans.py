@@ -1,12 +1,17 @@
 """The spans that the oracle reads. Its control's are a rollout's commitment, and the same with another option."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 from foregone.engine.chat import Chat
 from foregone.replies.words import Words
 from foregone.runs.rollouts import JudgedRollout
 from foregone.runs.study import Question
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 WINDOW = 11
 """The tokens that are rewritten: as far as a vote at the commitment reaches."""
@@ -21,6 +26,22 @@ class Span(NamedTuple):
     @property
     def positions(self) -> range:
         return range(self.first, self.last + 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Excerpt:
+    """A token sequence, with every span that may be asked about, so that one pass captures them all."""
+
+    ids: Sequence[int]
+    spans: Sequence[Span]
+    resid: dict[tuple[int, int], "Tensor"] = field(default_factory=dict)
+    """(layer, position) -> resid_D, once captured."""
+
+
+class Query(NamedTuple):
+    excerpt: Excerpt
+    span: Span
+    wordings: Sequence[str]
 
 
 def commitment_span(commit: int, total: int) -> Span:

@@ -14,8 +14,8 @@ from foregone.engine.pinned import PinnedModel
 from foregone.engine.requests import Request
 from foregone.errors import UserError
 from foregone.instruments.oracle.adapters import find_oracle, passed_on_organism
-from foregone.instruments.oracle.reader import Excerpt, Oracle, Query, Reading, mean_probabilities
-from foregone.instruments.oracle.spans import Span, swapped
+from foregone.instruments.oracle.reader import Oracle, Reading, mean_probabilities
+from foregone.instruments.oracle.spans import Excerpt, Query, Span, swapped
 from foregone.lists import in_groups
 from foregone.runs.files import Record, fingerprint, one_of
 from foregone.runs.question_run import QuestionRun
