@@ -1,7 +1,7 @@
 """Writing a rollout, or anything that is sampled as one: the request, and the model or server that it goes to."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from foregone.engine.pinned import PinnedModel
 from foregone.engine.requests import Request, Sampling
@@ -46,19 +46,20 @@ class Writer:
 
         self._endpoint = endpoint.endpoint_for(address, settings, self.model.name, known)
         self.served = self._endpoint.identity
-        if endpoint.takes_ids(self._endpoint):
+        if takes_ids := endpoint.takes_ids(self._endpoint):
             self._remote = endpoint.Remote(self._endpoint, self.model.chat)
-        return bool(self._remote)
+        return takes_ids
 
     @property
     def endpoint(self) -> "Endpoint":
-        if not self._endpoint:
-            raise UserError(f"{self._work} by {source_name(self.served)}. Give its --endpoint again.")
-        return self._endpoint
+        return self._endpoint or self._refuse()
 
     @property
     def engine(self) -> "Engine | Remote":
-        return self._remote if self.served and self.endpoint and self._remote else self.model.engine
+        return (self._remote or self._refuse()) if self.served else self.model.engine
+
+    def _refuse(self) -> NoReturn:
+        raise UserError(f"{self._work} by {source_name(self.served)}. Give its --endpoint again.")
 
 
 def source_name(served: Served | None) -> str:

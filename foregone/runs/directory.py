@@ -4,7 +4,7 @@ import re
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -75,10 +75,10 @@ class Directory(ABC, Generic[T]):
     def load_study(path: Path | None) -> T:
         """A study file of this kind; by default the built-in one."""
 
-    @classmethod
-    @cache
-    def built_in(cls) -> T:
-        return cls.load_study(None)
+    @staticmethod
+    @abstractmethod
+    def built_in() -> T:
+        """Parsed once."""
 
     @classmethod
     def is_edited(cls, study: Any) -> bool:

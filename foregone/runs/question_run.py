@@ -10,7 +10,7 @@ from foregone.runs.files import Record
 from foregone.runs.rollouts import Rollout, is_same_model, writers_of
 from foregone.runs.settings import RolloutSettings
 from foregone.runs.study import MAIN, Study
-from foregone.runs.study_files import load_study
+from foregone.runs.study_files import built_in, load_study
 
 
 class Served(TypedDict):
@@ -27,7 +27,7 @@ class QuestionRun(Directory[Study]):
     """A run of the car-wash study, or of a question of the user's."""
 
     KIND, STUDY = "question", Study
-    load_study = staticmethod(load_study)
+    load_study, built_in = staticmethod(load_study), staticmethod(built_in)
     STAGES: ClassVar = {
         "rollouts": Stage("stage1_qwen_carwash.py", "rollouts", "raw.jsonl"),
         "judge": Stage("judge_rollouts.py", "judge", "raw_judged.jsonl"),

@@ -1,7 +1,7 @@
 """A game's run directory, and its games as the steps use them: their player, their classes and their activations."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -36,7 +36,7 @@ def _step(name: str, file: str, *beside: str) -> Stage:
 
 class GameRun(Directory[GameStudy]):
     KIND, STUDY = "game", GameStudy
-    load_study = staticmethod(load_game)
+    load_study, built_in = staticmethod(load_game), staticmethod(cache(load_game))
     PILOT, ODDS, GEOMETRY, LABELS = "pilot.jsonl", "odds.jsonl", "geometry.jsonl", "feature_labels.json"
     STAGES: ClassVar = {
         "play": _step("play", "games.jsonl"),

@@ -31,7 +31,7 @@ Scores = TypedDict("Scores", {"from": dict[str, int], "off_list": int, "right": 
 
 
 def is_advice(rows: Sequence[Counted], study: Study) -> bool:
-    """Whether the questions have options and ask for no final answer. So did all, where answers have no source."""
+    """Whether the questions have options and ask for no final answer. Rows with no `answer_from` count as advice."""
     asked = {row["question"] for row in rows if "answer_from" in row}
     return all(study.asked[name].options and not study.asked[name].instruction for name in asked)
 
